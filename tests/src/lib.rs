@@ -1,1 +1,11 @@
-//! Test support.
+//! Support for tests that run against real server processes.
+
+pub mod client;
+pub mod port;
+pub mod server;
+pub mod tools;
+pub mod value;
+
+pub use client::Client;
+pub use server::{Server, wait_until};
+pub use value::Value;

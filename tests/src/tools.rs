@@ -1,0 +1,82 @@
+//! Finds the programs that tests run: slotraft, and what `scripts/tools` installs.
+//!
+//! A missing tool gives `None` and a notice, and the test that needs it returns early. With
+//! `CI=true` it fails the test instead, so that CI never passes by skipping.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+
+// `scripts/tools` reads these three lines.
+const REDIS_VERSION: &str = "8.8.0";
+const VALKEY_VERSION: &str = "9.1.0";
+const REDIS_PY_VERSION: &str = "8.2.1";
+
+/// `$SLOTRAFT_BIN`, or the binary built with the same profile as the running program.
+pub fn slotraft() -> PathBuf {
+    if let Some(path) = env::var_os("SLOTRAFT_BIN") {
+        // Servers run in their own folders, where a relative path would mean something else.
+        return std::path::absolute(path).expect("SLOTRAFT_BIN is not a path");
+    }
+    let mut folder = env::current_exe().expect("cannot locate the running program");
+    folder.pop();
+    if folder.ends_with("deps") {
+        folder.pop();
+    }
+    let path = folder.join("slotraft");
+    assert!(path.exists(), "{} is missing: run `cargo build` first", path.display());
+    path
+}
+
+/// The pinned Redis. Another version will not do, since its replies differ.
+pub fn redis_server() -> Option<PathBuf> {
+    find("redis", "redis-server", &["--version"], Some(REDIS_VERSION))
+}
+
+pub fn valkey_server() -> Option<PathBuf> {
+    find("valkey", "valkey-server", &["--version"], Some(VALKEY_VERSION))
+}
+
+/// Any version of redis-cli.
+pub fn redis_cli() -> Option<PathBuf> {
+    find("redis", "redis-cli", &["--version"], None)
+}
+
+/// Any version of redis-benchmark.
+pub fn redis_benchmark() -> Option<PathBuf> {
+    find("redis", "redis-benchmark", &["--version"], None)
+}
+
+/// A Python that has the pinned redis-py.
+pub fn python() -> Option<PathBuf> {
+    let probe = ["-c", "import redis; print(redis.__version__)"];
+    find("python", "python3", &probe, Some(REDIS_PY_VERSION))
+}
+
+/// Says that the running test leaves something out, or fails it in CI.
+pub fn skip(reason: &str) {
+    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI may not skip a test: {reason}");
+    // The test harness hides `eprintln!` in a test that passes, but not a direct write.
+    let _ =
+        writeln!(io::stderr(), "SKIPPED in {}: {reason}", thread::current().name().unwrap_or("?"));
+}
+
+/// Tries `target/tools/<prefix>/bin`, then `PATH`, for a program that reports `version` when run
+/// with `probe`.
+fn find(prefix: &str, name: &str, probe: &[&str], version: Option<&str>) -> Option<PathBuf> {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools");
+    let suits = |program: &PathBuf| {
+        let Ok(output) = Command::new(program).args(probe).output() else { return false };
+        let report = String::from_utf8_lossy(&output.stdout);
+        let reports = |version| report.split([' ', '=', '\n']).any(|word| word == version);
+        output.status.success() && version.is_none_or(reports)
+    };
+    let found = [tools.join(prefix).join("bin").join(name), name.into()].into_iter().find(suits);
+    if found.is_none() {
+        let wanted = version.unwrap_or("any version");
+        skip(&format!("found no {name} that suits ({wanted}); scripts/tools installs it"));
+    }
+    found
+}
