@@ -4,6 +4,7 @@ pub mod client;
 pub mod port;
 pub mod server;
 pub mod tools;
+pub mod transcript;
 pub mod value;
 
 pub use client::Client;
