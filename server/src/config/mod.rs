@@ -1,0 +1,30 @@
+//! Settings, spelled as `redis-server` spells them.
+//!
+//! Every directive of Redis 8.8 and Valkey 9.1 is honoured (`table`), reported as having no meaning
+//! here (`ignored`), or refused unless it is switched off (`unsupported`). None is dropped in
+//! silence, and an unknown one stops start-up.
+//!
+//! To add a setting, add its entry to `table`. The [`Config`] field, the file, the flag, `CONFIG`
+//! and the row in `docs/configuration.md` all follow from that entry.
+
+mod directive;
+#[cfg(test)]
+mod docs;
+mod error;
+mod format;
+mod guarantees;
+mod ignored;
+mod load;
+mod rewrite;
+mod setting;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+
+pub use error::{ConfigError, RewriteError, SetError};
+pub use format::{BindAddress, LogLevel, SaveRule};
+pub use guarantees::Guarantees;
+pub use settings::Settings;
+pub use table::Config;

@@ -1,0 +1,138 @@
+//! Every setting that the server honours, each declared once.
+//!
+//! After an edit, `UPDATE_DOCS=1 cargo test -p slotraft config` refreshes `docs/configuration.md`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use slotraft_proto::aof::Fsync;
+
+use super::format::{
+    Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
+    LogLevel, Memory, Millis, SaveRule, SaveRules, Seconds, Text, YesNo,
+};
+use super::setting::{Change, Setting, settings};
+
+// Redis's limits are those of its C types, and they show in its error texts.
+pub(super) const INT: i64 = i32::MAX as i64;
+pub(super) const LONG: i64 = i64::MAX;
+const PORT: i64 = u16::MAX as i64;
+const MB: i64 = 1 << 20;
+
+const BUS_PORT_OFFSET: u16 = 10_000;
+
+settings! {
+    /// The TCP port for clients.
+    "port" => port: u16 = "6379", Integer(0, PORT), Startup;
+    /// Where to listen. `*` and `::*` mean every address; a leading `-` skips one that is missing.
+    "bind" => bind: Vec<BindAddress> = "* -::*", Addresses, Startup;
+    /// Serve only clients on the loopback interface.
+    "protected-mode" => protected_mode: bool = "yes", YesNo, Live;
+    /// How many connections may wait to be accepted.
+    "tcp-backlog" => tcp_backlog: u32 = "511", Integer(0, INT), Startup;
+    /// The quiet time after which TCP probes a client; 0 for never.
+    "tcp-keepalive" => tcp_keepalive: Duration = "300", Seconds(0, INT), Live;
+    /// The idle time after which a client is disconnected; 0 for never.
+    "timeout" => timeout: Duration = "0", Seconds(0, INT), Live;
+    /// How many clients may be connected at once.
+    "maxclients" => maxclients: usize = "10000", Integer(1, u32::MAX as i64), Live;
+    /// How many workers serve clients; 0 for one per core.
+    "io-threads" => io_threads: usize = "0", Integer(0, 256), Startup;
+    /// How many databases a lone server has. A cluster node always has one.
+    "databases" => databases: usize = "16", Integer(1, INT), Startup;
+    /// The longest argument that a request may carry.
+    "proto-max-bulk-len" => proto_max_bulk_len: usize = "512mb", Memory(MB, LONG), Live;
+    /// How much unprocessed input a client may have before it is disconnected.
+    "client-query-buffer-limit" => client_query_buffer_limit: usize = "1gb", Memory(MB, LONG), Live;
+
+    /// The folder for all data. It must exist.
+    "dir" => dir: PathBuf = ".", Folder, Protected;
+    /// The snapshot's name within `dir`.
+    "dbfilename" => dbfilename: String = "dump.rdb", FileName, Protected;
+    /// Take a snapshot once any pair's time has passed and its number of changes is reached.
+    "save" => save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules, Live;
+    /// Refuse writes while the last snapshot has failed.
+    "stop-writes-on-bgsave-error" => stop_writes_on_bgsave_error: bool = "yes", YesNo, Live;
+    /// Keep the log of writes on disk.
+    "appendonly" => appendonly: bool = "yes", YesNo, Live;
+    /// Sync the log before each reply, once a second, or when the operating system chooses.
+    "appendfsync" => appendfsync: Fsync = "always", FSYNC_POLICIES, Live;
+    /// The name of the log's folder within `dir`.
+    "appenddirname" => appenddirname: String = "appendonlydir", FileName, Startup;
+    /// What the names of the log's files start with.
+    "appendfilename" => appendfilename: String = "appendonly.aof", FileName, Startup;
+    /// Compact the log when it has grown by this much since the last time; 0 for never.
+    "auto-aof-rewrite-percentage" => auto_aof_rewrite_percentage: u64 = "100", Integer(0, INT), Live;
+    /// The size below which the log is not compacted automatically.
+    "auto-aof-rewrite-min-size" => auto_aof_rewrite_min_size: u64 = "64mb", Memory(0, LONG), Live;
+
+    /// The least severe messages to print.
+    "loglevel" => loglevel: LogLevel = "notice", LOG_LEVELS, Live;
+    /// The file for messages; empty for standard output.
+    "logfile" => logfile: String = "", Text, Startup;
+    /// A file to hold the process id while the server runs.
+    "pidfile" => pidfile: String = "", Text, Startup;
+    /// Run in the background.
+    "daemonize" => daemonize: bool = "no", YesNo, Startup;
+    /// How long a shutdown waits for replicas.
+    "shutdown-timeout" => shutdown_timeout: Duration = "10", Seconds(0, INT), Live;
+
+    /// Run as a cluster node instead of a lone server.
+    "cluster-enabled" => cluster_enabled: bool = "no", YesNo, Startup;
+    /// The TCP port for other nodes; 0 for `port` + 10000.
+    "cluster-port" => cluster_port: u16 = "0", Integer(0, PORT), Startup;
+    /// The silence after which a node is suspected to be down.
+    "cluster-node-timeout" => cluster_node_timeout: Duration = "500", Millis(1, LONG), Live;
+    /// Refuse every key while any slot is unserved.
+    "cluster-require-full-coverage" => cluster_require_full_coverage: bool = "no", YesNo, Live;
+    /// As a replica, take over only when told to.
+    "cluster-replica-no-failover" | "cluster-slave-no-failover"
+        => cluster_replica_no_failover: bool = "no", YesNo, Live;
+    /// The address that others reach this node at, if it is behind address translation.
+    "cluster-announce-ip" => cluster_announce_ip: String = "", Host, Startup;
+    /// The client port that others reach this node at; 0 for `port`.
+    "cluster-announce-port" => cluster_announce_port: u16 = "0", Integer(0, PORT), Startup;
+    /// The bus port that others reach this node at; 0 for the one it listens on.
+    "cluster-announce-bus-port" => cluster_announce_bus_port: u16 = "0", Integer(0, PORT), Startup;
+    /// How many databases a cluster has. `valkey-cli` asks for it.
+    "cluster-databases" => cluster_databases: usize = "1", Integer(1, 1), Startup;
+
+    /// How long a primary waits for a replica to confirm a write before going on without it.
+    "replica-ack-timeout" => replica_ack_timeout: Duration = "500", Millis(1, INT), Live;
+    /// How much recent log stays in memory for replicas that fall behind.
+    "repl-backlog-size" => repl_backlog_size: u64 = "16mb", Memory(1, LONG), Live;
+    /// Refuse writes while fewer replicas than this are in sync.
+    "min-replicas-to-write" | "min-slaves-to-write"
+        => min_replicas_to_write: usize = "0", Integer(0, INT), Live;
+}
+
+impl Config {
+    /// The port that a cluster node listens on for other nodes. Loading has checked that it fits.
+    pub fn bus_port(&self) -> u16 {
+        match self.cluster_port {
+            0 => self.port.saturating_add(BUS_PORT_OFFSET),
+            port => port,
+        }
+    }
+
+    /// Checks what can be judged only once every directive has been read.
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.port == 0 || self.bind.is_empty() {
+            return Err("'port 0' or an empty 'bind' leaves nowhere to listen".into());
+        }
+        if !self.cluster_enabled {
+            return Ok(());
+        }
+        if self.cluster_port == 0 && self.port.checked_add(BUS_PORT_OFFSET).is_none() {
+            return Err(format!(
+                "the bus port, {} + {BUS_PORT_OFFSET}, is above {PORT}: \
+                 lower 'port' or set 'cluster-port'",
+                self.port
+            ));
+        }
+        if self.cluster_port == self.port {
+            return Err("'cluster-port' must differ from 'port'".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Directives that affect safety or results, and that the server does not honour.
+//!
+//! Ignoring one would leave an operator believing in a password or a limit that is not there. So
+//! each is accepted only with a value that asks for nothing, as stock configuration files have it.
+
+use super::format::parse_bytes;
+
+pub(super) struct Unsupported {
+    /// The name, then its aliases.
+    pub names: &'static [&'static str],
+    /// The value that asks for nothing. `None` for the directives that are actions, not values,
+    /// and that `CONFIG` therefore does not know.
+    pub default: Option<&'static str>,
+    /// What any other value would need.
+    pub feature: &'static str,
+}
+
+pub(super) static UNSUPPORTED: &[Unsupported] = &[
+    value(&["requirepass"], "", "authentication"),
+    value(&["masterauth", "primaryauth"], "", "authentication"),
+    value(&["masteruser", "primaryuser"], "", "authentication"),
+    value(&["aclfile"], "", "access control"),
+    action(&["user"], "access control"),
+    action(&["rename-command"], "renaming commands"),
+    value(&["tls-port"], "0", "TLS"),
+    value(&["tls-cluster"], "no", "TLS"),
+    value(&["tls-replication"], "no", "TLS"),
+    value(&["cluster-announce-tls-port"], "0", "TLS"),
+    value(&["cluster-announce-client-tls-port"], "0", "TLS"),
+    value(&["unixsocket"], "", "listening on a Unix socket"),
+    value(&["rdma-port"], "0", "RDMA"),
+    value(&["bind-source-addr"], "", "choosing the source of outgoing connections"),
+    value(&["socket-mark-id"], "0", "marking sockets"),
+    value(&["maxmemory"], "0", "a memory limit"),
+    value(&["maxmemory-clients"], "0", "a memory limit"),
+    value(&["notify-keyspace-events"], "", "keyspace notification"),
+    value(&["hash-seed"], "", "a fixed scan order"),
+    value(&["import-mode"], "no", "suspending expiry"),
+    action(&["loadmodule"], "loading modules"),
+    value(&["replicaof", "slaveof"], "", "replication outside a cluster"),
+    value(&["replica-read-only", "slave-read-only"], "yes", "writing to a replica"),
+    value(
+        &["replica-serve-stale-data", "slave-serve-stale-data"],
+        "yes",
+        "refusing reads on a disconnected replica",
+    ),
+    value(&["cluster-announce-hostname"], "", "a separate address for clients"),
+    value(&["cluster-preferred-endpoint-type"], "ip", "a separate address for clients"),
+    value(&["cluster-announce-client-ipv4"], "", "a separate address for clients"),
+    value(&["cluster-announce-client-ipv6"], "", "a separate address for clients"),
+    value(&["cluster-announce-client-port"], "0", "a separate address for clients"),
+    value(&["aof-load-truncated"], "yes", "refusing a log with a torn tail"),
+    value(&["aof-timestamp-enabled"], "no", "writing timestamps to the log"),
+    value(&["aof-disable-auto-gc"], "no", "keeping replaced log files"),
+    value(&["shutdown-on-sigint"], "default", "choosing what a signal does"),
+    value(&["shutdown-on-sigterm"], "default", "choosing what a signal does"),
+];
+
+const fn value(
+    names: &'static [&'static str],
+    default: &'static str,
+    feature: &'static str,
+) -> Unsupported {
+    Unsupported { names, default: Some(default), feature }
+}
+
+const fn action(names: &'static [&'static str], feature: &'static str) -> Unsupported {
+    Unsupported { names, default: None, feature }
+}
+
+impl Unsupported {
+    /// Accepts only a harmless value. The complaint leaves the value out: it may be a password.
+    pub fn check(&self, text: &str) -> Result<(), String> {
+        if self.is_harmless(text) {
+            return Ok(());
+        }
+        let (name, feature) = (self.names[0], self.feature);
+        Err(match self.default {
+            Some(default) => format!("{feature} is not supported, so {name} must be \"{default}\""),
+            None => format!("{feature} is not supported, so {name} must be left out"),
+        })
+    }
+
+    fn is_harmless(&self, text: &str) -> bool {
+        match (self.names[0], self.default) {
+            ("user", _) => is_unrestricted_default_user(text),
+            ("replicaof", _) if text.eq_ignore_ascii_case("no one") => true,
+            (_, Some("0")) => parse_bytes(text) == Some(0),
+            (_, Some(default)) => text.eq_ignore_ascii_case(default),
+            (_, None) => false,
+        }
+    }
+}
+
+/// Recognises the line that Redis adds to every file that it rewrites.
+fn is_unrestricted_default_user(text: &str) -> bool {
+    let Some(rules) = text.strip_prefix("default ") else { return false };
+    let without_effect = ["sanitize-payload", "skip-sanitize-payload", "alldbs"];
+    let mut rules: Vec<_> =
+        rules.split(' ').filter(|rule| !without_effect.contains(rule)).collect();
+    rules.sort_unstable();
+    rules == ["&*", "+@all", "nopass", "on", "~*"]
+}
