@@ -1,1 +1,11 @@
-//! Formats.
+//! Redis's wire and file formats. Nothing here opens a socket or a file, or reads a clock.
+
+pub mod aof;
+pub mod glob;
+pub mod number;
+pub mod rdb;
+pub mod reply;
+pub mod request;
+pub mod slot;
+pub mod time;
+pub mod words;
