@@ -1,1 +1,30 @@
-//! Cluster.
+//! Who owns what, and the replicated log. This crate knows no commands and no data types.
+//!
+//! The server calls one [`Shard`] handle and implements one [`Store`] trait. Decisions are made by
+//! state machines without I/O (`topology`, `detector`, `replication`), which `sim` runs under faults
+//! and `shard` and `control` run for real.
+
+mod bus;
+mod clock;
+mod codec;
+mod detector;
+mod files;
+mod gate;
+mod ids;
+mod log;
+mod options;
+mod replication;
+mod route;
+mod rules;
+mod shard;
+mod store;
+mod topology;
+
+pub use gate::{Deposed, Lobby, Tenure};
+pub use ids::{Epoch, NodeId, Offset, ShardId};
+pub use options::{Options, Tuning};
+pub use replication::{Progress, Summary};
+pub use route::{Route, View};
+pub use shard::{AofStatus, Shard};
+pub use store::{Access, Snapshot, Store};
+pub use topology::{Address, ShardRecord, Topology};

@@ -1,0 +1,167 @@
+//! The bus: how nodes open connections to each other and frame what they send.
+//!
+//! A connection starts with [`PREAMBLE`] and a [`Hello`], which is answered with a yes or the reason
+//! for a no. A frame is two big-endian lengths (32 and 64 bits), a bincode message, and a payload of
+//! raw bytes that only log batches and snapshots use. Buffers grow as bytes arrive, not as claimed.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+use crate::codec;
+use crate::ids::{ClusterId, NodeId};
+use crate::topology::Address;
+
+/// The last byte is the version of everything that follows.
+const PREAMBLE: &[u8; 9] = b"SLOTRAFT\x01";
+const HEADER_SIZE: usize = 12;
+const READ_SIZE: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Hello {
+    /// From a node that may be in another cluster, and may only ask to merge.
+    Stranger,
+    Member {
+        cluster: ClusterId,
+        from: NodeId,
+        to: NodeId,
+        purpose: Purpose,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    Heartbeats,
+    Requests,
+    Replication,
+}
+
+pub fn invalid(cause: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.into())
+}
+
+/// A frame without its payload, which must be sent next.
+pub fn frame(message: &impl Serialize, payload_size: u64) -> Bytes {
+    let mut frame = Vec::with_capacity(64);
+    frame.resize(HEADER_SIZE, 0);
+    codec::encode_into(message, &mut frame);
+    let message_size = (frame.len() - HEADER_SIZE) as u32;
+    frame[..4].copy_from_slice(&message_size.to_be_bytes());
+    frame[4..HEADER_SIZE].copy_from_slice(&payload_size.to_be_bytes());
+    frame.into()
+}
+
+pub struct Connection {
+    pub reader: Reader,
+    pub writer: OwnedWriteHalf,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> io::Result<Connection> {
+        stream.set_nodelay(true)?;
+        let (socket, writer) = stream.into_split();
+        Ok(Connection { reader: Reader { socket, buffer: BytesMut::new() }, writer })
+    }
+
+    /// Fails with `ConnectionRefused` if the node is not at that address, or will not talk to us.
+    pub async fn dial(address: &Address, hello: Hello) -> io::Result<Connection> {
+        let stream = TcpStream::connect((address.host.as_str(), address.bus_port)).await?;
+        let mut connection = Connection::new(stream)?;
+        connection.writer.write_all(&[PREAMBLE, &frame(&hello, 0)[..]].concat()).await?;
+        match connection.reader.receive::<Result<(), String>>().await? {
+            Ok(()) => Ok(connection),
+            Err(reason) => Err(io::Error::new(io::ErrorKind::ConnectionRefused, reason)),
+        }
+    }
+
+    /// Reads the hello of a node that dialled us, and answers it as `admit` decides.
+    pub async fn accept(
+        &mut self,
+        admit: impl FnOnce(Hello) -> Result<(), String>,
+    ) -> io::Result<Hello> {
+        let hello = match self.reader.payload(PREAMBLE.len() as u64).await? == PREAMBLE[..] {
+            true => Ok(self.reader.receive().await?),
+            false => Err("the peer does not speak this version of the bus".to_owned()),
+        };
+        let admitted = hello.and_then(|hello| admit(hello).map(|()| hello));
+        self.send(&admitted.as_ref().map(drop)).await?;
+        admitted.map_err(invalid)
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.writer.write_all(&frame(message, 0)).await
+    }
+
+    /// Detaches a connection that has just been accepted, so that another runtime can take it.
+    pub fn into_std(self) -> io::Result<std::net::TcpStream> {
+        self.reader.socket.reunite(self.writer).map_err(io::Error::other)?.into_std()
+    }
+}
+
+pub struct Reader {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+}
+
+impl Reader {
+    /// Receives a frame that has no payload.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        match self.message().await? {
+            (message, 0) => Ok(message),
+            _ => Err(invalid("unexpected payload")),
+        }
+    }
+
+    /// Receives a message and the size of its payload, which must be read next.
+    pub async fn message<T: DeserializeOwned>(&mut self) -> io::Result<(T, u64)> {
+        self.fill(HEADER_SIZE).await?;
+        let (message_size, payload_size) = (self.buffer.get_u32() as usize, self.buffer.get_u64());
+        if message_size > codec::MAX_SIZE {
+            return Err(invalid("oversized message"));
+        }
+        self.fill(message_size).await?;
+        Ok((codec::decode(&self.buffer.split_to(message_size))?, payload_size))
+    }
+
+    pub async fn payload(&mut self, size: u64) -> io::Result<Bytes> {
+        self.fill(size as usize).await?;
+        Ok(self.buffer.split_to(size as usize).freeze())
+    }
+
+    pub async fn copy_payload(
+        &mut self,
+        mut size: u64,
+        out: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        while size > 0 {
+            let piece = self.payload(size.min(1 << 20)).await?;
+            out.write_all(&piece).await?;
+            size -= piece.len() as u64;
+        }
+        out.flush().await
+    }
+
+    /// Whether another whole frame has already arrived.
+    pub fn has_frame(&self) -> bool {
+        let mut rest = &self.buffer[..];
+        rest.len() >= HEADER_SIZE
+            && u64::from(rest.get_u32()).saturating_add(rest.get_u64()) <= rest.len() as u64
+    }
+
+    async fn fill(&mut self, size: usize) -> io::Result<()> {
+        while self.buffer.len() < size {
+            if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
+                self.buffer.reserve(self.buffer.len().min(size - self.buffer.len()).max(READ_SIZE));
+            }
+            if self.socket.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Failure detection, Sentinel's way: one node's suspicion (SDOWN) and the voters' verdict (ODOWN).
+//!
+//! Suspicion is of the office, not only of the process: a primary that is back with another boot
+//! number, or whose disk hangs, is down although it answers. Nothing here bears on safety. A wrong
+//! suspicion costs a failover, and the replication rules make any failover lose nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+use crate::ids::{Epoch, NodeId, ShardId};
+use crate::replication::{Condition, PROMISE};
+use crate::topology::{ShardRecord, Topology};
+
+/// What a node tells those who watch it, every [`crate::replication::BEAT`] and when its mind changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub condition: Condition,
+    pub suspicions: Suspicions,
+    /// The last Raft entry that the node has acted on.
+    pub applied_index: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspicions {
+    pub nodes: BTreeSet<NodeId>,
+    pub offices: BTreeSet<Epoch>,
+}
+
+/// What the detector tells the replicator about the other members of its shard.
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    pub suspicions: Suspicions,
+    /// Those that are alive and have been heard.
+    pub peers: BTreeMap<NodeId, Condition>,
+}
+
+struct Contact {
+    heard: Moment,
+    last: Option<Heartbeat>,
+    refused: bool,
+}
+
+pub struct Detector {
+    me: NodeId,
+    contacts: BTreeMap<NodeId, Contact>,
+    /// Each shard's epoch, and when that office was last known to be held, or was first seen.
+    offices: BTreeMap<ShardId, (Epoch, Moment)>,
+    suspicions: Suspicions,
+    reviewed: Moment,
+}
+
+impl Detector {
+    pub fn new(me: NodeId, now: Moment) -> Detector {
+        let (contacts, offices, suspicions) = Default::default();
+        Detector { me, contacts, offices, suspicions, reviewed: now }
+    }
+
+    /// Watches, and is watched by, its shard and the voters; a voter watches all. Never all to all.
+    pub fn watch(&mut self, topology: &Topology, voters: &BTreeSet<NodeId>, now: Moment) {
+        let my_shard = topology.shard_of(self.me);
+        let watched = |node: &NodeId| {
+            topology.nodes.contains_key(node)
+                && (voters.contains(&self.me)
+                    || voters.contains(node)
+                    || my_shard.is_some_and(|shard| shard.members.contains(node)))
+        };
+        self.contacts.retain(|node, _| watched(node));
+        for &node in topology.nodes.keys().filter(|node| watched(node)) {
+            self.contacts.entry(node).or_insert(Contact { heard: now, last: None, refused: false });
+        }
+        self.offices.retain(|shard, _| topology.shards.contains_key(shard));
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.contacts.keys().copied().filter(|&node| node != self.me)
+    }
+
+    /// A node reports its own heartbeats here too.
+    pub fn heard(&mut self, node: NodeId, heartbeat: Heartbeat, now: Moment) {
+        if let Some(contact) = self.contacts.get_mut(&node) {
+            *contact = Contact { heard: now, last: Some(heartbeat), refused: false };
+        }
+    }
+
+    /// Nothing listens where `node` was. One that has never been heard may still be starting.
+    pub fn refused(&mut self, node: NodeId) {
+        if let Some(contact) = self.contacts.get_mut(&node) {
+            contact.refused = contact.last.is_some();
+        }
+    }
+
+    /// Brings the suspicions up to date.
+    pub fn review(&mut self, topology: &Topology, timeout: Duration, now: Moment) {
+        // If this node was paused, the silence says nothing about the others.
+        let pause = now.since(std::mem::replace(&mut self.reviewed, now));
+        if pause > timeout / 2 {
+            let times = self.contacts.values_mut().map(|contact| &mut contact.heard);
+            for time in times.chain(self.offices.values_mut().map(|(_, held)| held)) {
+                *time = now.min(*time + pause);
+            }
+        }
+        let silent = |contact: &Contact| contact.refused || now.since(contact.heard) > timeout;
+        let nodes =
+            self.contacts.iter().filter(|&(&node, contact)| node != self.me && silent(contact));
+        self.suspicions.nodes = nodes.map(|(&node, _)| node).collect();
+        let down = topology.shards.values().filter(|shard| self.review_office(shard, timeout, now));
+        self.suspicions.offices = down.map(|shard| shard.epoch).collect();
+    }
+
+    fn review_office(&mut self, shard: &ShardRecord, timeout: Duration, now: Moment) -> bool {
+        let Some(contact) = self.contacts.get(&shard.primary) else {
+            self.offices.remove(&shard.id);
+            return false;
+        };
+        let condition = contact.last.as_ref().map(|heartbeat| &heartbeat.condition);
+        let (epoch, held) = self.offices.entry(shard.id).or_insert((shard.epoch, now));
+        if *epoch != shard.epoch || condition.is_some_and(|it| it.leading >= Some(shard.epoch)) {
+            (*epoch, *held) = (shard.epoch, now);
+        }
+        // A restarted primary that is fit asks for its office back, and gets a moment to do so.
+        let unfit = |it: &Condition| it.disk_hung || (it.boot > shard.boot && !it.reclaims);
+        self.suspicions.nodes.contains(&shard.primary)
+            || condition.is_some_and(unfit)
+            || now.since(*held) > timeout + PROMISE
+    }
+
+    pub fn suspicions(&self) -> &Suspicions {
+        &self.suspicions
+    }
+
+    /// The last heartbeat of a node that is not suspected.
+    pub fn alive(&self, node: NodeId) -> Option<&Heartbeat> {
+        self.contacts.get(&node)?.last.as_ref().filter(|_| !self.suspicions.nodes.contains(&node))
+    }
+
+    pub fn observe(&self, shard: &ShardRecord) -> Observation {
+        let others = shard.members.iter().filter(|&&node| node != self.me);
+        let peers = others.filter_map(|&node| Some((node, self.alive(node)?.condition)));
+        Observation { suspicions: self.suspicions.clone(), peers: peers.collect() }
+    }
+
+    /// What a majority of `voters` suspect.
+    pub fn verdict(&self, voters: &BTreeSet<NodeId>) -> Suspicions {
+        let opinion = |&voter: &NodeId| match voter == self.me {
+            true => Some(&self.suspicions),
+            false => self.alive(voter).map(|heartbeat| &heartbeat.suspicions),
+        };
+        let opinions = Vec::from_iter(voters.iter().filter_map(opinion));
+        Suspicions {
+            nodes: majority(opinions.iter().map(|opinion| &opinion.nodes), voters.len()),
+            offices: majority(opinions.iter().map(|opinion| &opinion.offices), voters.len()),
+        }
+    }
+}
+
+fn majority<'a, T: Copy + Ord + 'a>(
+    ballots: impl Iterator<Item = &'a BTreeSet<T>> + Clone,
+    voters: usize,
+) -> BTreeSet<T> {
+    let votes = |item: &T| ballots.clone().filter(|ballot| ballot.contains(item)).count();
+    ballots.clone().flatten().copied().filter(|item| votes(item) > voters / 2).collect()
+}

@@ -1,0 +1,117 @@
+//! The AOF folder, laid out and named as Redis's: a manifest, a base snapshot and increments.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use slotraft_proto::aof::{Manifest, Part};
+
+use crate::files::{self, about};
+use crate::options::Options;
+
+const BASE_SUFFIX: &str = ".base.rdb";
+const INCREMENT_SUFFIX: &str = ".incr.aof";
+
+pub struct Folder {
+    path: PathBuf,
+    name: String,
+    /// Without a base it exists only here, and any manifest on disk is still the valid one.
+    pub(super) manifest: Manifest,
+    last_sequence: u64,
+}
+
+/// The folder's files, opened, so that a rewrite cannot take them from a reader.
+pub struct Parts {
+    pub(super) base: (PathBuf, File),
+    pub(super) increments: Vec<(u64, PathBuf, File)>,
+}
+
+impl Folder {
+    pub fn open(options: &Options) -> io::Result<Folder> {
+        let (path, name) = (options.dir.join(&options.aof_dir_name), options.aof_name.clone());
+        let mut folder = Folder { path, name, manifest: Manifest::default(), last_sequence: 0 };
+        let path = folder.manifest_path();
+        if let Some(text) = files::read(&path)? {
+            let manifest = Manifest::parse(&String::from_utf8_lossy(&text));
+            folder.manifest = manifest.map_err(io::Error::other).map_err(about(&path))?;
+            if folder.manifest.base.is_none() || folder.manifest.increments.is_empty() {
+                return Err(about(&path)(io::Error::other("lists no base file, or no increment")));
+            }
+        }
+        folder.last_sequence = folder.manifest.parts().map(|part| part.sequence).max().unwrap_or(0);
+        Ok(folder)
+    }
+
+    pub fn has_log(&self) -> bool {
+        self.manifest.base.is_some()
+    }
+
+    /// The name of a log file that holds commands although no manifest lists it.
+    pub(super) fn stray_log(&self) -> Option<PathBuf> {
+        // A crash during the very first start leaves an increment with only its opening mark.
+        const OPENING_MARK_SIZE: u64 = 128;
+        let entries = self.path.read_dir().into_iter().flatten().flatten();
+        let large = entries.filter(|it| it.metadata().is_ok_and(|it| it.len() > OPENING_MARK_SIZE));
+        large
+            .map(|entry| entry.path())
+            .find(|path| path.to_string_lossy().ends_with(INCREMENT_SUFFIX))
+    }
+
+    pub(super) fn manifest_path(&self) -> PathBuf {
+        self.path.join(format!("{}.manifest", self.name))
+    }
+
+    pub(super) fn path_of(&self, part: &Part) -> PathBuf {
+        self.path.join(&part.name)
+    }
+
+    pub(super) fn open_parts(&self) -> io::Result<Parts> {
+        let open = |part: &Part| {
+            let path = self.path_of(part);
+            let file = File::open(&path).map_err(about(&path))?;
+            io::Result::Ok((part.sequence, path, file))
+        };
+        let (_, path, file) = open(self.manifest.base.as_ref().ok_or(io::ErrorKind::NotFound)?)?;
+        let increments = self.manifest.increments.iter().map(open).collect::<io::Result<_>>()?;
+        Ok(Parts { base: (path, file), increments })
+    }
+
+    pub(super) fn new_increment(&mut self) -> io::Result<Part> {
+        files::create_dir(&self.path)?;
+        self.last_sequence += 1;
+        Ok(self.part(self.last_sequence, INCREMENT_SUFFIX))
+    }
+
+    /// A base takes the number of the increment that follows it.
+    pub(super) fn base_for(&self, sequence: u64) -> Part {
+        self.part(sequence, BASE_SUFFIX)
+    }
+
+    fn part(&self, sequence: u64, suffix: &str) -> Part {
+        Part { name: format!("{}.{sequence}{suffix}", self.name), sequence }
+    }
+
+    /// Stores the manifest, if it describes a whole log, and deletes the parts that it does not list.
+    pub(super) fn commit(&self) -> io::Result<()> {
+        if !self.has_log() {
+            return Ok(());
+        }
+        files::replace(&self.manifest_path(), self.manifest.to_string().as_bytes())?;
+        files::sweep(&self.path, |name| {
+            let suffix = name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('.'));
+            let suffix = suffix.map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+            matches!(suffix, Some(BASE_SUFFIX | INCREMENT_SUFFIX))
+                && self.manifest.parts().all(|part| part.name != name)
+        })
+    }
+
+    /// The size of the base, and of all parts but the last.
+    pub(super) fn sizes(&self) -> (u64, u64) {
+        let size = |part| self.path_of(part).metadata().map_or(0, |metadata| metadata.len());
+        let closed = self.manifest.parts().count().saturating_sub(1);
+        (
+            self.manifest.base.as_ref().map_or(0, size),
+            self.manifest.parts().take(closed).map(size).sum(),
+        )
+    }
+}

@@ -1,0 +1,373 @@
+//! In-sync replication and failover for one node of a shard, as a state machine without I/O.
+//!
+//! The primary executes a write, appends it to its log and streams it. An offset is committed once
+//! every member of the in-sync set holds it, so any of them can take over with nothing lost. Raft
+//! decides only who is primary and who is in sync. [`crate::rules`] names what makes this safe.
+//!
+//! [`Replicator::step`] takes an [`Event`] and the time, and returns [`Action`]s to perform in order.
+//! `shard::driver` performs them on real sockets and disks, and the simulator on made-up ones.
+
+mod election;
+mod follower;
+mod local;
+mod message;
+mod peer;
+mod primary;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+use crate::detector::Observation;
+use crate::ids::{Boot, Epoch, LogId, NodeId, Offset, ShardId};
+use crate::log::{Backlog, Batch, Stamp};
+use crate::options::Tuning;
+use crate::rules::{Rule, kept};
+use crate::store::Access;
+use crate::topology::{Change, ShardRecord};
+use follower::Follower;
+use local::Local;
+use primary::Primary;
+
+pub use local::Start;
+pub use message::{LinkId, Message, Progress};
+
+/// How often [`Event::Tick`] should come.
+pub const TICK: Duration = Duration::from_millis(10);
+/// How often heartbeats are sent and leases renewed.
+pub const BEAT: Duration = Duration::from_millis(50);
+/// How long a primary may answer after sending a beat that was confirmed.
+const LEASE: Duration = Duration::from_millis(250);
+/// How long a replica refuses to lead after confirming a beat. The margin covers clock rates that
+/// differ by a tenth.
+pub const PROMISE: Duration = Duration::from_millis(275);
+/// How long a planned hand-over may take before the primary gives it up.
+pub const HAND_OVER_TIME: Duration = Duration::from_millis(1200);
+
+#[derive(Debug)]
+pub enum Event {
+    Tick(Observation),
+    Tune(Tuning),
+    /// Raft has a new record for the shard that this node is in.
+    Record(ShardRecord),
+    /// Entries that the store has already performed.
+    Executed(Bytes),
+    Received(LinkId, Message),
+    LinkClosed(LinkId),
+    /// The snapshot for a link is exact at this offset.
+    SnapshotCut(LinkId, Offset),
+    Stored {
+        written: Offset,
+        synced: Offset,
+    },
+    /// The disk has finished an [`Action::Cut`] or [`Action::Install`].
+    LogReset,
+    /// The log is synced up to this offset, and will take no more.
+    LogClosed(Offset),
+    Applied(Offset),
+    /// The store has finished an [`Action::Reload`] or [`Action::Install`].
+    Loaded,
+    /// The store has finished closing its slots, and all that it executed has been reported.
+    Stopped,
+    /// A client waits for replicas to apply or sync.
+    Poll,
+    /// `CLUSTER FAILOVER`, on the primary.
+    HandOver(NodeId),
+    /// `CLUSTER FAILOVER FORCE`, on a replica.
+    ForceFailover,
+    /// The node is about to stop, and passes on its office if `hand_over`.
+    Retire {
+        hand_over: bool,
+    },
+    /// It is not stopping after all.
+    Resume,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Must be on disk before the next action is performed.
+    Remember(Memory),
+    /// May be lost, late or repeated: the outcome shows in a later record, or never.
+    Propose(Change),
+    Connect(LinkId, NodeId),
+    Send(LinkId, Message),
+    /// Cut a snapshot, and once it is committed send it ahead of all that is sent after the cut.
+    SendSnapshot(LinkId),
+    Disconnect(LinkId),
+    Write(Batch),
+    /// Drop the log on disk after this offset.
+    Cut(Offset),
+    /// Replace the log on disk, and the data, with the snapshot that was just received.
+    Install(Stamp),
+    Apply(Batch),
+    /// Rebuild the data from the log on disk, up to this offset.
+    Reload(Offset),
+    /// Takes effect after the applies and loads before it.
+    SetAccess(Access),
+    /// New entries will follow this offset.
+    TakeOffice(Epoch, Offset),
+    Commit(Offset),
+    Lease(Moment),
+    /// Replies that are still held will never be released.
+    LeaveOffice,
+}
+
+/// What a node must not forget in a crash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    pub boot: Boot,
+    pub shard: ShardId,
+    /// The highest epoch seen in that shard.
+    pub epoch: Epoch,
+    /// The log on disk, if it is sure to hold all that this node has confirmed. A node that starts
+    /// with any other is suspect.
+    pub complete_log: Option<LogId>,
+}
+
+/// What other nodes need to know about this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub boot: Boot,
+    pub leading: Option<Epoch>,
+    pub log: Stamp,
+    /// It may lack entries that it confirmed.
+    pub suspect: bool,
+    /// It would ask to replace a primary that is down.
+    pub volunteers: bool,
+    /// It would ask for its office back, if it held one before it restarted.
+    pub reclaims: bool,
+    pub retiring: bool,
+    pub disk_hung: bool,
+}
+
+/// Replication as `INFO`, `ROLE` and `WAIT` see it.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub log: LogId,
+    pub end: Offset,
+    pub committed: Offset,
+    pub applied: Offset,
+    /// `None` without an AOF.
+    pub synced: Option<Offset>,
+    pub backlog_start: Offset,
+    /// On a primary, the replicas that it streams to.
+    pub replicas: Vec<(NodeId, Progress)>,
+    /// On a replica, whether it follows its primary's stream.
+    pub streaming: bool,
+    pub loading: bool,
+    /// Whether a retiring node has nothing left to wait for.
+    pub settled: bool,
+}
+
+enum Role {
+    Follower(Follower),
+    Primary(Primary),
+    /// Out of office, while commands that began in this epoch finish.
+    Stopping(Epoch),
+}
+
+pub struct Replicator {
+    local: Local,
+    role: Role,
+}
+
+impl Replicator {
+    pub fn new(start: Start, now: Moment) -> Replicator {
+        Replicator { local: Local::new(start, now), role: Role::Follower(Follower::default()) }
+    }
+
+    pub fn step(&mut self, event: Event, now: Moment, actions: &mut Vec<Action>) {
+        self.local.now = now;
+        self.handle(event);
+        self.change_role();
+        let access = match &mut self.role {
+            Role::Follower(follower) => follower.advance(&mut self.local),
+            Role::Primary(primary) => primary.advance(&mut self.local),
+            Role::Stopping(_) => Access::Closed,
+        };
+        self.local.set_access(access);
+        self.local.finish_step(actions);
+    }
+
+    fn handle(&mut self, event: Event) {
+        let local = &mut self.local;
+        match (event, &mut self.role) {
+            (Event::Tune(tuning), _) => local.tune(tuning),
+            (Event::Stored { written, synced }, _) => local.stored(written, synced),
+            (Event::LogReset, _) => local.pending_resets -= 1,
+            (Event::LogClosed(end), _) => local.closed_at = Some(end),
+            (Event::Applied(offset), _) => local.applied(offset),
+            (Event::Loaded, _) => local.pending_loads -= 1,
+            (Event::Stopped, _) => local.pending_stops -= 1,
+            (Event::Resume, _) => local.retiring = false,
+            (Event::Record(record), _) => self.learn(record),
+            (Event::Received(link, Message::Lead { shard, epoch, history }), role) => {
+                match (local.admits(shard, epoch), role) {
+                    (true, Role::Follower(follower)) => {
+                        follower.follow(local, link, epoch, &history)
+                    }
+                    // A primary that was deposed steps down below, and is dialled again.
+                    _ => local.act(Action::Disconnect(link)),
+                }
+            }
+            (Event::Retire { hand_over }, role) => {
+                local.retiring = true;
+                if let Role::Primary(primary) = role {
+                    primary.retire(local, hand_over);
+                }
+            }
+
+            (Event::Tick(seen), Role::Primary(primary)) => primary.tick(local, &seen),
+            (Event::Executed(entries), Role::Primary(primary)) => primary.append(local, entries),
+            (Event::Received(link, message), Role::Primary(primary)) => {
+                primary.receive(local, link, message);
+            }
+            (Event::LinkClosed(link), Role::Primary(primary)) => primary.link_closed(local, link),
+            (Event::SnapshotCut(link, offset), Role::Primary(primary)) => {
+                primary.stream_from(local, link, offset);
+            }
+            (Event::Poll, Role::Primary(primary)) => primary.poll(local),
+            (Event::HandOver(to), Role::Primary(primary)) => primary.hand_over(local, Some(to)),
+
+            (Event::Executed(entries), Role::Stopping(epoch)) => {
+                local.append_executed(*epoch, entries);
+            }
+
+            (Event::Tick(seen), Role::Follower(follower)) => follower.tick(local, &seen),
+            (Event::Received(link, message), Role::Follower(follower)) => {
+                follower.receive(local, link, message);
+            }
+            (Event::LinkClosed(link), Role::Follower(follower)) => follower.link_closed(link),
+            (Event::ForceFailover, Role::Follower(follower)) => follower.take_over(local, false),
+            (Event::Executed(_), Role::Follower(_)) => {
+                unreachable!("a follower's slots take no writes")
+            }
+
+            // Meant for a role that this node has left.
+            _ => {}
+        }
+    }
+
+    fn learn(&mut self, record: ShardRecord) {
+        let local = &mut self.local;
+        let moved = local.record.as_ref().is_some_and(|old| old.id != record.id);
+        if let Role::Primary(primary) = &mut self.role {
+            primary.learn(local, &record);
+        }
+        if moved {
+            self.leave_role();
+        }
+        self.local.learn(record);
+    }
+
+    fn change_role(&mut self) {
+        let local = &self.local;
+        let office = local.record.as_ref().filter(|record| {
+            record.primary == local.me
+                && (record.boot == local.memory.boot || !kept(Rule::OfficePerBoot))
+                && (record.epoch == local.memory.epoch || !kept(Rule::RefuseOldEpochs))
+        });
+        let office = office.map(|record| record.epoch);
+        match &self.role {
+            Role::Primary(primary) if Some(primary.epoch()) != office => self.leave_role(),
+            Role::Stopping(_) if local.pending_stops == 0 => {
+                self.role = Role::Follower(Follower::default());
+            }
+            _ => {}
+        }
+        let local = &mut self.local;
+        if let (Role::Follower(follower), Some(epoch)) = (&mut self.role, office) {
+            follower.stop_following(local);
+            let free = local.now >= local.promised_until || !kept(Rule::OutwaitPromises);
+            if free && local.pending_resets == 0 && !local.retiring {
+                self.role = Role::Primary(Primary::take_office(local, epoch));
+            }
+        }
+    }
+
+    fn leave_role(&mut self) {
+        match &mut self.role {
+            Role::Primary(primary) => {
+                primary.leave_office(&mut self.local);
+                self.role = Role::Stopping(primary.epoch());
+            }
+            Role::Follower(follower) => {
+                follower.stop_following(&mut self.local);
+                *follower = Follower::default();
+            }
+            Role::Stopping(_) => {}
+        }
+    }
+
+    pub fn log(&self) -> &Backlog {
+        &self.local.log
+    }
+
+    /// Whether the in-sync set is as large as `min-replicas-to-write` asks.
+    pub fn has_enough_replicas(&self) -> bool {
+        let Local { record, tuning, .. } = &self.local;
+        record.as_ref().is_some_and(|record| record.in_sync.len() > tuning.min_replicas)
+    }
+
+    /// The point that the store's data is exact at, unless it is being loaded.
+    pub fn content(&self) -> Option<Stamp> {
+        self.local.log.stamp_at(self.local.applied).filter(|_| self.local.pending_loads == 0)
+    }
+
+    /// The offset before which neither a cut nor a snapshot can fall any more.
+    pub fn settled_offset(&self) -> Offset {
+        self.local.settled_offset()
+    }
+
+    /// Bytes that the disk or the store has been given and has not finished.
+    pub fn unfinished_bytes(&self) -> u64 {
+        self.local.unfinished_bytes()
+    }
+
+    /// Whether this replica has been handed the office, and awaits the record that says so.
+    pub fn is_taking_over(&self) -> bool {
+        matches!(&self.role, Role::Follower(follower) if follower.is_taking_over())
+    }
+
+    pub fn condition(&self, disk_hung: bool) -> Condition {
+        let local = &self.local;
+        Condition {
+            boot: local.memory.boot,
+            leading: if let Role::Primary(it) = &self.role { Some(it.epoch()) } else { None },
+            log: local.log.stamp(),
+            suspect: local.suspect,
+            volunteers: local.may_lead() && local.tuning.automatic_failover,
+            reclaims: local.may_lead() && !local.dropped_tail,
+            retiring: local.retiring,
+            disk_hung,
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let local = &self.local;
+        let mut summary = Summary {
+            log: local.log.stamp().log,
+            end: local.log.end(),
+            committed: local.log.committed(),
+            applied: local.applied,
+            synced: local.synced(),
+            backlog_start: local.log.start(),
+            loading: local.pending_loads > 0,
+            ..Summary::default()
+        };
+        match &self.role {
+            Role::Primary(primary) => {
+                summary.replicas = primary.replicas().collect();
+                summary.settled = primary.is_parked() && local.pending_stops == 0;
+            }
+            Role::Follower(follower) => {
+                summary.streaming = follower.is_streaming();
+                summary.settled = !(summary.streaming && local.is_in_sync());
+            }
+            Role::Stopping(_) => {}
+        }
+        summary
+    }
+}

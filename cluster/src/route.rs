@@ -1,0 +1,73 @@
+//! Where a command goes when this node cannot serve its slot right now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use slotraft_proto::slot::Slot;
+
+use crate::detector::Suspicions;
+use crate::ids::{ClusterId, NodeId, Offset};
+use crate::topology::{Address, ShardRecord, Topology};
+
+/// The cluster as one node sees it. It may lag, so a redirect can cost an extra hop.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    pub me: NodeId,
+    pub cluster: ClusterId,
+    pub topology: Arc<Topology>,
+    pub voters: BTreeSet<NodeId>,
+    pub raft_leader: Option<NodeId>,
+    /// What this node suspects (SDOWN).
+    pub suspected: Suspicions,
+    /// What most voters suspect (ODOWN).
+    pub failed: Suspicions,
+    /// The log's end on each node that this one hears from.
+    pub offsets: BTreeMap<NodeId, Offset>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Route<'a> {
+    Moved(&'a Address),
+    /// An office is changing hands, or waits for a lease. Clients rarely retry errors and use up their
+    /// redirects in milliseconds, so the command waits for the outcome.
+    Hold,
+    Unassigned,
+    /// `cluster-require-full-coverage` is on, and some slot has no working owner.
+    Down,
+}
+
+impl View {
+    pub fn my_shard(&self) -> Option<&ShardRecord> {
+        self.topology.shard_of(self.me)
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.my_shard().is_some_and(|shard| shard.primary != self.me)
+    }
+
+    pub fn has_failed(&self, shard: &ShardRecord) -> bool {
+        self.failed.offices.contains(&shard.epoch)
+    }
+
+    /// Whether every slot has an owner that is up.
+    pub fn is_whole(&self) -> bool {
+        let mut owners = self.topology.shards.values().filter(|shard| !shard.slots.is_empty());
+        self.topology.covers_all_slots() && !owners.any(|shard| self.has_failed(shard))
+    }
+
+    /// `taking_over` says that this node has been handed its shard's office and awaits the record.
+    pub(crate) fn route(&self, slot: Slot, taking_over: bool, needs_coverage: bool) -> Route<'_> {
+        let Some(owner) = self.topology.owner(slot) else { return Route::Unassigned };
+        if needs_coverage && !self.topology.covers_all_slots() {
+            Route::Down
+        } else if owner.primary == self.me
+            || (taking_over && owner.members.contains(&self.me))
+            || self.suspected.offices.contains(&owner.epoch)
+            || self.has_failed(owner)
+        {
+            Route::Hold
+        } else {
+            Route::Moved(&self.topology.nodes[&owner.primary].address)
+        }
+    }
+}

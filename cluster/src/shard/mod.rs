@@ -1,0 +1,296 @@
+//! The handle that the server calls, and the threads that run this node's [`Replicator`].
+//!
+//! The replicator sits behind one lock, and whichever thread has news steps it: a worker that seals a
+//! batch, the disk thread after a sync, the replication thread on a message, the store thread after
+//! applying. Its actions only queue work, so no thread waits for another and no event takes a detour.
+//! Locks are taken in this order: `applying`, the server's slots, `core`, `tail`.
+
+mod applier;
+mod disk;
+mod driver;
+mod link;
+mod outbox;
+mod snapshots;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use parking_lot::Mutex;
+use slotraft_proto::slot::{Slot, SlotSet};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::clock::Moment;
+use crate::files;
+use crate::gate::{Lobby, Tenure};
+use crate::ids::{Boot, NodeId, Offset, ShardId};
+use crate::log::{Recovered, recover};
+use crate::options::{Options, Tuning};
+use crate::replication::{Condition, Event, HAND_OVER_TIME, Memory, Replicator, Start, Summary};
+use crate::route::{Route, View};
+use crate::store::Store;
+use crate::topology::{Change, ShardRecord};
+use applier::StoreJob;
+use disk::DiskJob;
+use driver::{Aof, Core};
+
+pub use snapshots::AofStatus;
+
+/// The folder, within `dir`, that holds a cluster node's identity, Raft log and promises.
+pub(crate) const STATE_DIR: &str = "cluster-state";
+/// A disk operation that takes this many node timeouts has hung.
+const HUNG_DISK_TIMEOUTS: u32 = 4;
+const TAIL_CAPACITY: usize = 64 << 10;
+
+pub struct Shard {
+    options: Options,
+    store: Arc<dyn Store>,
+    core: Mutex<Core>,
+    tail: Mutex<Tail>,
+    /// False on a lone server without an AOF, whose log nothing would ever read.
+    recording: AtomicBool,
+    /// Held while the store applies or loads, so that a snapshot falls between batches.
+    applying: Mutex<()>,
+    snapshot_turn: Mutex<()>,
+    tenure: Mutex<Arc<Tenure>>,
+    view: Mutex<Arc<View>>,
+    changes: watch::Sender<()>,
+    disk_jobs: mpsc::Sender<DiskJob>,
+    store_jobs: mpsc::Sender<StoreJob>,
+    disk_busy_since: AtomicU64,
+    aof_sizes: Mutex<(u64, u64)>,
+    /// `None` on a lone server.
+    cluster: Option<Membership>,
+}
+
+/// The entries that have been executed and are not yet in a batch.
+struct Tail {
+    entries: BytesMut,
+    end: Offset,
+}
+
+/// What a shard needs beyond its own disk when it is part of a cluster.
+pub(crate) struct Membership {
+    pub me: NodeId,
+    /// Runs the replication links.
+    pub network: Handle,
+    /// Holds only the latest request, since it replaces all earlier ones.
+    pub proposals: watch::Sender<Option<Change>>,
+}
+
+impl Shard {
+    /// Recovers a lone server's data and starts serving it: a shard of one, with no bus and no Raft.
+    pub fn alone(
+        options: Options,
+        tuning: Tuning,
+        store: Arc<dyn Store>,
+    ) -> io::Result<Arc<Shard>> {
+        let state_dir = options.dir.join(STATE_DIR);
+        if state_dir.exists() {
+            let advice = "this is a cluster node's folder: start with cluster-enabled yes, or \
+                          remove this subfolder to take the data out of its cluster for good";
+            return Err(files::about(&state_dir)(io::Error::other(advice)));
+        }
+        let shard = Shard::open(options, tuning, store, None)?;
+        let mut driver = shard.driver();
+        let vacant = ShardRecord::vacant(ShardId::default(), NodeId::default());
+        let epoch = driver.replicator().log().stamp().position.epoch;
+        shard.set_slots(Slot::all().collect());
+        driver.step(Event::Record(ShardRecord { epoch, boot: Boot(1), ..vacant }));
+        drop(driver);
+        Ok(shard)
+    }
+
+    pub(crate) fn open(
+        options: Options,
+        tuning: Tuning,
+        store: Arc<dyn Store>,
+        cluster: Option<Membership>,
+    ) -> io::Result<Arc<Shard>> {
+        let memory: Option<Memory> = files::load_state(&driver::memory_path(&options))?;
+        let Recovered { log, writer, from_aof, dropped_tail } = recover(&options, tuning, &*store)?;
+        let me = cluster.as_ref().map(|cluster| cluster.me).unwrap_or_default();
+        let start =
+            Start { me, tuning, memory: memory.unwrap_or_default(), log, from_aof, dropped_tail };
+        let aof = if writer.is_some() { Aof::On } else { Aof::Off };
+        let (disk_jobs, disk_queue) = mpsc::channel();
+        let (store_jobs, store_queue) = mpsc::channel();
+        let shard = Arc::new(Shard {
+            options,
+            store,
+            core: Mutex::new(Core::new(Replicator::new(start, Moment::now()), tuning, aof)),
+            tail: Mutex::new(Tail {
+                entries: BytesMut::with_capacity(TAIL_CAPACITY),
+                end: Offset(0),
+            }),
+            recording: AtomicBool::new(cluster.is_some() || aof == Aof::On),
+            applying: Mutex::new(()),
+            snapshot_turn: Mutex::new(()),
+            tenure: Mutex::new(Arc::new(Tenure::vacant())),
+            view: Mutex::new(Arc::new(View { me, ..View::default() })),
+            changes: watch::Sender::new(()),
+            disk_jobs,
+            store_jobs,
+            disk_busy_since: AtomicU64::new(Moment::FOREVER.0),
+            aof_sizes: Mutex::new(writer.as_ref().map(|writer| writer.sizes()).unwrap_or_default()),
+            cluster,
+        });
+        shard.spawn("disk", move |shard| disk::run(shard, writer, tuning.fsync, &disk_queue));
+        shard.spawn("store", move |shard| applier::run(shard, &store_queue));
+        Ok(shard)
+    }
+
+    fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Shard>) + Send + 'static) {
+        let shard = self.clone();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&shard));
+        files::stop_on_failure("starting a thread", thread);
+    }
+
+    /// Whether entries need to be appended at all.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.recording.load(Relaxed)
+    }
+
+    /// Logs one command's effects, and returns the offset that its reply must wait for. Call it with
+    /// the command's slots still locked, and have the entry sealed afterwards.
+    #[inline]
+    pub fn append(&self, entry: &[u8]) -> Offset {
+        let mut tail = self.tail.lock();
+        tail.entries.extend_from_slice(entry);
+        tail.end.0 += entry.len() as u64;
+        tail.end
+    }
+
+    /// The offset after the last entry appended.
+    pub fn end(&self) -> Offset {
+        self.tail.lock().end
+    }
+
+    /// Sends the appended entries on their way, as one batch.
+    pub fn seal(self: &Arc<Self>) {
+        self.driver().seal();
+    }
+
+    /// Makes the lobby for the worker whose runtime this is.
+    pub fn lobby(self: &Arc<Self>, worker: &Handle) -> Arc<Lobby> {
+        let (shard, lobby) = (self.clone(), Arc::new(Lobby::default()));
+        self.core.lock().lobbies.push(lobby.clone());
+        let attended = lobby.clone();
+        worker.spawn(async move { attended.attend(|| shard.seal()).await });
+        lobby
+    }
+
+    /// The current tenure. Out of office it is one that is over.
+    pub fn tenure(&self) -> Arc<Tenure> {
+        self.tenure.lock().clone()
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.lock().clone()
+    }
+
+    /// Decides on a command whose slot is not open to it.
+    pub fn route<'a>(&self, view: &'a View, slot: Slot) -> Route<'a> {
+        if self.cluster.is_none() {
+            return Route::Hold;
+        }
+        let core = self.core.lock();
+        view.route(slot, core.replicator.is_taking_over(), core.wanted.require_full_coverage)
+    }
+
+    /// Fires when anything changes that routing, [`Self::tenure`] or [`Self::summary`] shows.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Resolves once `done` holds, which is asked again on every change.
+    pub async fn until(&self, mut done: impl FnMut() -> bool) {
+        let mut changes = self.changes();
+        while !done() && changes.changed().await.is_ok() {}
+    }
+
+    fn announce_change(&self) {
+        if self.changes.receiver_count() > 0 {
+            self.changes.send_replace(());
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.core.lock().replicator.summary()
+    }
+
+    /// Has replicas report what they apply and sync at once, for the next two seconds.
+    pub fn poll_replicas(self: &Arc<Self>) {
+        self.step(Event::Poll);
+    }
+
+    /// Turning the AOF on takes effect with the next [`Self::rewrite_aof`].
+    pub fn tune(self: &Arc<Self>, tuning: Tuning) {
+        let mut driver = self.driver();
+        driver.core.wanted = tuning;
+        driver.retune();
+    }
+
+    pub(crate) fn tuning(&self) -> Tuning {
+        self.core.lock().wanted
+    }
+
+    /// Stops serving, commits what is left and, if `hand_over`, passes the office to a replica.
+    pub async fn retire(self: &Arc<Self>, hand_over: bool) {
+        self.step(Event::Retire { hand_over });
+        let settled = self.until(|| self.summary().settled);
+        let patience = if hand_over { HAND_OVER_TIME } else { Duration::from_millis(100) };
+        let _ = tokio::time::timeout(patience, settled).await;
+    }
+
+    /// Undoes [`Self::retire`].
+    pub fn resume(self: &Arc<Self>) {
+        self.step(Event::Resume);
+    }
+
+    /// Syncs and closes the log of a retired node, so that its next start can trust it.
+    pub fn close(self: &Arc<Self>) {
+        let (done, closed) = mpsc::channel();
+        let mut driver = self.driver();
+        driver.seal();
+        driver.close_log(done);
+        drop(driver);
+        let _ = closed.recv();
+    }
+
+    pub(crate) fn step(self: &Arc<Self>, event: Event) {
+        self.driver().step(event);
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        let busy = Moment::now().since(Moment(self.disk_busy_since.load(Relaxed)));
+        let core = self.core.lock();
+        core.replicator.condition(busy > core.wanted.node_timeout * HUNG_DISK_TIMEOUTS)
+    }
+
+    pub(crate) fn holds_keys(&self) -> bool {
+        !self.store.is_empty()
+    }
+
+    pub(crate) fn set_view(&self, view: View) {
+        *self.view.lock() = Arc::new(view);
+        self.announce_change();
+    }
+
+    /// Says which slots to open, whenever this node may serve any.
+    pub(crate) fn set_slots(&self, slots: SlotSet) {
+        self.queue(StoreJob::SetSlots(slots));
+    }
+
+    fn queue(&self, job: StoreJob) {
+        self.store_jobs.send(job).expect("the store thread runs as long as the process");
+    }
+
+    fn queue_disk(&self, job: DiskJob) {
+        self.disk_jobs.send(job).expect("the disk thread runs as long as the process");
+    }
+}
