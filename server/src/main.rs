@@ -1,1 +1,40 @@
-fn main() {}
+//! The `slotraft` command.
+
+use std::process::ExitCode;
+
+use slotraft::config::Settings;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+const USAGE: &str = "\
+Usage: slotraft [redis.conf] [--directive value ...]   Run a server, configured like redis-server
+       slotraft local [--help]                         Run a six-node cluster on this machine
+       slotraft --version
+
+Examples:
+       slotraft --port 6380 --dir /var/lib/slotraft
+       slotraft /etc/redis/redis.conf --cluster-enabled yes";
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("slotraft: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let args = std::env::args_os().skip(1).map(|arg| arg.into_string());
+    let args = args
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|arg| anyhow::anyhow!("{arg:?} is not UTF-8"))?;
+    match args.first().map(String::as_str) {
+        Some("-h" | "--help") => println!("{USAGE}"),
+        Some("-v" | "--version") => println!("slotraft {}", env!("CARGO_PKG_VERSION")),
+        _ => slotraft::startup::run(Settings::load(args)?)?,
+    }
+    Ok(())
+}

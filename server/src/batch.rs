@@ -1,0 +1,93 @@
+//! The requests of one read, resolved and prefetched together before any of them runs.
+
+use slotraft_proto::request::{Parser, ProtocolError, Request};
+
+use crate::command::{self, Args, Command, CommandError};
+use crate::keyspace::{Keyspace, Location};
+
+/// Enough for cache misses to overlap, and few enough that what they load is still there when used.
+const MAX_REQUESTS: usize = 64;
+const KEPT_KEYS: usize = 1024;
+
+pub struct Batch {
+    parser: Parser,
+    plans: Vec<Result<Plan, CommandError>>,
+    keys: Vec<Location>,
+}
+
+struct Plan {
+    command: &'static Command,
+    first_arg: usize,
+    /// Its part of [`Batch::keys`].
+    keys: (usize, usize),
+}
+
+/// A request that is ready to run.
+pub struct Call<'a> {
+    pub command: &'static Command,
+    pub request: Request<'a>,
+    pub first_arg: usize,
+    pub keys: &'a [Location],
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn args(&self) -> Args<'a> {
+        Args::new(self.request, self.first_arg)
+    }
+}
+
+impl Batch {
+    pub fn new(max_bulk: usize) -> Batch {
+        Batch { parser: Parser::new(max_bulk), plans: vec![], keys: vec![] }
+    }
+
+    pub fn set_max_bulk(&mut self, max_bulk: usize) {
+        self.parser.set_max_bulk(max_bulk);
+    }
+
+    /// Takes the next requests from `input`, and returns their size. `db` is where they will look.
+    pub fn fill(
+        &mut self,
+        input: &[u8],
+        keyspace: &Keyspace,
+        db: usize,
+    ) -> Result<usize, ProtocolError> {
+        self.plans.clear();
+        self.keys.clear();
+        self.keys.shrink_to(KEPT_KEYS);
+        let size = self.parser.parse(input, MAX_REQUESTS)?;
+        for index in 0..self.parser.count() {
+            let request = self.parser.request(index, input);
+            self.plans.push(command::resolve(request).map(|(command, first_arg)| {
+                let first_key = self.keys.len();
+                for spec in command.keys {
+                    for key in spec.positions(request).filter_map(|position| request.arg(position))
+                    {
+                        let location = Location::of(key);
+                        keyspace.prefetch_slot(location);
+                        self.keys.push(location);
+                    }
+                }
+                Plan { command, first_arg, keys: (first_key, self.keys.len()) }
+            }));
+        }
+        if self.keys.len() > 1 {
+            keyspace.prefetch(&self.keys, db);
+        }
+        Ok(size)
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.plans.len()
+    }
+
+    /// `input` must be what the batch was filled from.
+    #[inline]
+    pub fn call<'a>(&'a self, index: usize, input: &'a [u8]) -> Result<Call<'a>, &'a CommandError> {
+        let &Plan { command, first_arg, keys: (start, end) } = self.plans[index].as_ref()?;
+        let request = self.parser.request(index, input);
+        Ok(Call { command, request, first_arg, keys: &self.keys[start..end] })
+    }
+}

@@ -1,0 +1,35 @@
+//! Error replies. Texts that several families use are here; the others stand beside their command.
+
+use std::borrow::Cow;
+
+/// The text of an error reply, starting with its code.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CommandError(Cow<'static, str>);
+
+impl CommandError {
+    pub const SYNTAX: Self = Self::fixed("ERR syntax error");
+    pub const NOT_INTEGER: Self = Self::fixed("ERR value is not an integer or out of range");
+
+    pub const fn fixed(text: &'static str) -> Self {
+        CommandError(Cow::Borrowed(text))
+    }
+
+    pub fn new(text: String) -> Self {
+        CommandError(Cow::Owned(text))
+    }
+
+    /// An error with the general code, `ERR`.
+    pub fn general(cause: impl std::fmt::Display) -> Self {
+        Self::new(format!("ERR {cause}"))
+    }
+
+    /// `command` is a full name, such as `config|get`.
+    pub fn arity(command: &str) -> Self {
+        Self::general(format_args!("wrong number of arguments for '{command}' command"))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+}

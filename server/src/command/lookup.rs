@@ -1,0 +1,87 @@
+//! From a request to its command.
+
+use std::sync::LazyLock;
+
+use slotraft_proto::request::Request;
+
+use super::{Arity, Command, CommandError};
+use crate::commands::FAMILIES;
+
+/// Several times the number of commands, so that a lookup rarely probes twice.
+const TABLE_SIZE: usize = 2048;
+/// How much of an unknown command is quoted back.
+const MAX_QUOTED: usize = 128;
+
+static TABLE: LazyLock<[Option<&Command>; TABLE_SIZE]> = LazyLock::new(|| {
+    let mut table = [None; TABLE_SIZE];
+    for command in FAMILIES.iter().flat_map(|family| family.commands) {
+        let mut cell = home(command.name.as_bytes());
+        while table[cell].is_some() {
+            cell = (cell + 1) % TABLE_SIZE;
+        }
+        table[cell] = Some(command);
+    }
+    table
+});
+
+#[inline]
+fn home(name: &[u8]) -> usize {
+    let mix = |hash: usize, byte: &u8| hash.wrapping_mul(31).wrapping_add(usize::from(byte | 0x20));
+    name.iter().take(16).fold(0, mix) % TABLE_SIZE
+}
+
+/// The top-level command with this name, in any case.
+#[inline]
+pub fn find(name: &[u8]) -> Option<&'static Command> {
+    let (table, mut cell) = (&*TABLE, home(name));
+    while !name.eq_ignore_ascii_case(table[cell]?.name.as_bytes()) {
+        cell = (cell + 1) % TABLE_SIZE;
+    }
+    table[cell]
+}
+
+impl Command {
+    pub fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
+        let is_named =
+            |it: &&Command| name.eq_ignore_ascii_case(&it.name.as_bytes()[self.name.len() + 1..]);
+        self.subcommands.iter().find(is_named)
+    }
+}
+
+/// The command or subcommand that a request with a valid number of arguments names, and how many of
+/// its arguments make up that name.
+#[inline]
+pub fn resolve(request: Request<'_>) -> Result<(&'static Command, usize), CommandError> {
+    let parent = find(request.name()).ok_or_else(|| unknown_command(request))?;
+    let (command, words) = match request.arg(1).filter(|_| !parent.subcommands.is_empty()) {
+        Some(name) => (parent.subcommand(name).ok_or_else(|| unknown_subcommand(parent, name))?, 2),
+        None => (parent, 1),
+    };
+    match command.arity {
+        Arity::Exactly(count) if request.arg_count() == count => Ok((command, words)),
+        Arity::AtLeast(count) if request.arg_count() >= count => Ok((command, words)),
+        _ => Err(CommandError::arity(command.name)),
+    }
+}
+
+fn quoted(text: &[u8], most: usize) -> String {
+    format!("'{}'", String::from_utf8_lossy(&text[..text.len().min(most)]))
+}
+
+#[cold]
+fn unknown_command(request: Request<'_>) -> CommandError {
+    let mut args = String::new();
+    for arg in request.args().skip(1) {
+        let Some(room @ 1..) = MAX_QUOTED.checked_sub(args.len()) else { break };
+        args += &(quoted(arg, room) + " ");
+    }
+    let introduction = if args.is_empty() { "" } else { ", with args beginning with: " };
+    let name = quoted(request.name(), MAX_QUOTED);
+    CommandError::general(format_args!("unknown command {name}{introduction}{args}"))
+}
+
+#[cold]
+fn unknown_subcommand(parent: &Command, name: &[u8]) -> CommandError {
+    let (name, parent) = (quoted(name, MAX_QUOTED), parent.name.to_uppercase());
+    CommandError::general(format_args!("unknown subcommand {name}. Try {parent} HELP."))
+}

@@ -1,0 +1,10 @@
+//! The commands, by family. Adding one takes its declaration and handler, its name in its family's
+//! list, and a transcript in `tests/transcripts/`.
+
+mod connection;
+mod key;
+mod string;
+
+use crate::command::Family;
+
+pub static FAMILIES: &[Family] = &[string::FAMILY, key::FAMILY, connection::FAMILY];

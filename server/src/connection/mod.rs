@@ -1,0 +1,259 @@
+//! One client's task: read, execute and reply, all on its worker's thread.
+//!
+//! Commands run as soon as they are read, also while earlier replies wait for their commit. Whatever
+//! takes long (a failover, a locked slot, a full log, `WAIT`) parks this task and never the worker.
+
+mod dispatch;
+mod redirect;
+mod wire;
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use slotraft_cluster::Offset;
+use slotraft_proto::reply::Reply;
+use tokio::net::TcpStream;
+
+use crate::batch::Batch;
+use crate::client::Client;
+use crate::command::{Args, CommandError, Flag};
+use crate::config::Config;
+use crate::keyspace::{Journal, now};
+use crate::worker::Worker;
+use dispatch::{Deferred, Round, Stop};
+use redirect::Hold;
+use wire::Wire;
+
+/// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
+/// `client-query-buffer-limit`, because many clients send a whole pipeline before they read any reply.
+const MAX_UNSENT: usize = 64 << 20;
+const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Connection {
+    client: Client,
+    worker: Arc<Worker>,
+    wire: Wire,
+    batch: Batch,
+    journal: Journal,
+    hold: Option<Hold>,
+    /// The settings, and how many changes they are from start-up.
+    config: (Arc<Config>, u64),
+}
+
+impl Connection {
+    pub fn new(client: Client, worker: Arc<Worker>, socket: TcpStream) -> Connection {
+        let server = &client.server;
+        let (version, config) = (server.config_version(), server.settings.current());
+        Connection {
+            wire: Wire::new(socket, worker.lobby.clone(), server.shard.tenure()),
+            batch: Batch::new(config.proto_max_bulk_len),
+            journal: Journal::default(),
+            hold: None,
+            config: (config, version),
+            client,
+            worker,
+        }
+    }
+
+    pub async fn serve(mut self) -> io::Result<()> {
+        while !self.client.closing && !self.wire.input_ended {
+            match self.config.0.timeout {
+                Duration::ZERO => self.receive().await?,
+                idle => Box::pin(tokio::time::timeout(idle, self.receive())).await??,
+            }
+            self.refresh_config();
+            while !self.client.closing && !self.wire.unconsumed().is_empty() {
+                let size = self.fill_batch();
+                let mut next = 0;
+                while let Some(stop) = self.run_round(&mut next) {
+                    Box::pin(self.resolve(stop, &mut next)).await?;
+                }
+                self.wire.consume(size);
+                if size == 0 {
+                    break;
+                }
+            }
+            self.hold = None;
+        }
+        self.wire.flush().await
+    }
+
+    fn refresh_config(&mut self) {
+        let version = self.client.server.config_version();
+        if version != self.config.1 {
+            self.config = (self.client.server.settings.current(), version);
+            self.batch.set_max_bulk(self.config.0.proto_max_bulk_len);
+        }
+    }
+
+    /// Sends replies as they are released, until more input has come.
+    async fn receive(&mut self) -> io::Result<()> {
+        poll_fn(|context| {
+            let _ = self.wire.poll_flush(context)?;
+            poll_input(&mut self.wire, &mut self.journal, &self.config.0, context)
+        })
+        .await
+    }
+
+    fn fill_batch(&mut self) -> usize {
+        let filled =
+            self.batch.fill(self.wire.unconsumed(), &self.client.server.keyspace, self.client.db);
+        filled.unwrap_or_else(|error| {
+            self.fail(&CommandError::general(error));
+            self.client.closing = true;
+            0
+        })
+    }
+
+    fn fail(&mut self, error: &CommandError) {
+        self.journal.tally.errors += 1;
+        Reply::new(&mut self.wire.output, self.client.protocol).error(error.text());
+    }
+
+    /// Runs the batch from `next` on, until it ends or a command cannot be answered at once.
+    fn run_round(&mut self, next: &mut usize) -> Option<Pause> {
+        if *next == self.batch.count() || self.client.closing {
+            return None;
+        } else if let Some(offset) =
+            self.wire.tenure.congestion().filter(|_| !self.wire.tenure.is_over())
+        {
+            return Some(Pause::Congested(offset));
+        }
+        let (first, start, unsent) = (*next, self.wire.output.len(), self.wire.unsent());
+        let Wire { tenure, input, consumed, output, .. } = &mut self.wire;
+        let mut round = Round {
+            config: &self.config.0,
+            leased: tenure.has_lease(),
+            tenure,
+            now: now(),
+            journal: &mut self.journal,
+            depends_on: Offset(0),
+            appended: false,
+        };
+        let mut pause = None;
+        while *next < self.batch.count() && !self.client.closing {
+            let mark = output.len();
+            if unsent + (mark - start) > MAX_UNSENT {
+                pause = Some(Pause::OutputFull);
+                break;
+            }
+            let call =
+                self.batch.call(*next, &input[*consumed..]).map_err(|it| Stop::Failed(it.clone()));
+            match call.and_then(|call| round.run(&mut self.client, &call, output)) {
+                Ok(()) => {}
+                Err(Stop::Failed(error)) => {
+                    output.truncate(mark);
+                    round.journal.tally.errors += 1;
+                    Reply::new(output, self.client.protocol).error(error.text());
+                }
+                Err(stop) => {
+                    pause = Some(Pause::Stopped(stop));
+                    break;
+                }
+            }
+            *next += 1;
+        }
+        let Round { depends_on, appended, .. } = round;
+        self.journal.tally.commands += (*next - first) as u64;
+        self.journal.tally.bytes_out += (output.len() - start) as u64;
+        self.worker.meter.absorb(&mut self.journal.tally);
+        self.wire.hold(start, depends_on);
+        if appended {
+            self.worker.lobby.appended();
+        }
+        pause
+    }
+
+    /// Waits out a pause, and moves `next` on if that answers the command.
+    async fn resolve(&mut self, pause: Pause, next: &mut usize) -> io::Result<()> {
+        let failure = match pause {
+            Pause::Congested(offset) => {
+                let (lobby, tenure) = (self.worker.lobby.clone(), self.wire.tenure.clone());
+                return self.wire.flushing(lobby.passed(&tenure, offset)).await.map(drop);
+            }
+            Pause::OutputFull => return self.drain_output().await,
+            Pause::Stopped(Stop::Contended) => {
+                return self.wire.flushing(tokio::time::sleep(CONTENDED_PAUSE)).await;
+            }
+            Pause::Stopped(Stop::Unavailable(slot)) => match self.redirect(slot).await? {
+                None => return Ok(()),
+                failure => failure,
+            },
+            Pause::Stopped(Stop::Waits(deferred)) => self.run_deferred(&deferred).await?.err(),
+            Pause::Stopped(Stop::Failed(error)) => Some(error),
+        };
+        if let Some(error) = failure {
+            self.fail(&error);
+        }
+        *next += 1;
+        self.journal.tally.commands += 1;
+        self.worker.meter.absorb(&mut self.journal.tally);
+        self.refresh_config();
+        Ok(())
+    }
+
+    async fn drain_output(&mut self) -> io::Result<()> {
+        poll_fn(|context| {
+            let _ = self.wire.poll_flush(context)?;
+            while self.wire.unsent() > MAX_UNSENT / 2 {
+                if self.wire.input_ended {
+                    return Poll::Pending;
+                }
+                ready!(poll_input(&mut self.wire, &mut self.journal, &self.config.0, context))?;
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+
+    async fn run_deferred(&mut self, deferred: &Deferred) -> io::Result<Result<(), CommandError>> {
+        let (mut answer, protocol) = (vec![], self.client.protocol);
+        let args = Args::new(deferred.request.borrow(), deferred.first_arg);
+        let mut pending =
+            (deferred.handler)(&mut self.client, args, Reply::new(&mut answer, protocol));
+        // Only a wait ends with its client. Any other command runs to its end, whoever is listening.
+        let abandonable = deferred.command.has(Flag::Blocking);
+        let outcome = poll_fn(|context| {
+            if let Poll::Ready(outcome) = pending.as_mut().poll(context) {
+                return Poll::Ready(Ok(outcome));
+            }
+            let flushed = self.wire.poll_flush(context);
+            if !abandonable {
+                return Poll::Pending;
+            }
+            let _ = flushed?;
+            while !self.wire.input_ended {
+                ready!(poll_input(&mut self.wire, &mut self.journal, &self.config.0, context))?;
+            }
+            Poll::Ready(Err(io::Error::from(io::ErrorKind::UnexpectedEof)))
+        });
+        let outcome = outcome.await?;
+        drop(pending);
+        Ok(outcome.map(|_| self.wire.output.append(&mut answer)))
+    }
+}
+
+enum Pause {
+    /// Too much of the log is uncommitted.
+    Congested(Offset),
+    OutputFull,
+    Stopped(Stop),
+}
+
+#[inline]
+fn poll_input(
+    wire: &mut Wire,
+    journal: &mut Journal,
+    config: &Config,
+    context: &mut std::task::Context<'_>,
+) -> Poll<io::Result<()>> {
+    if wire.unconsumed().len() > config.client_query_buffer_limit {
+        tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
+        return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
+    }
+    journal.tally.bytes_in += ready!(wire.poll_read(context))? as u64;
+    Poll::Ready(Ok(()))
+}

@@ -1,0 +1,67 @@
+//! What happens to a command that this node cannot serve right now: it waits, moves or fails.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slotraft_cluster::Route;
+use slotraft_proto::slot::Slot;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::Connection;
+use crate::command::CommandError;
+
+/// Longer than a failover, and shorter than the 2 s after which some clients send a command again.
+const MAX_HOLD: Duration = Duration::from_millis(1500);
+
+const UNASSIGNED: CommandError = CommandError::fixed("CLUSTERDOWN Hash slot not served");
+const DOWN: CommandError = CommandError::fixed("CLUSTERDOWN The cluster is down");
+const LOADING: CommandError = CommandError::fixed("LOADING Redis is loading the dataset in memory");
+
+/// A wait for the cluster to settle. It is shared by a whole pipeline, which would otherwise wait once
+/// for each command.
+pub(super) struct Hold {
+    until: Instant,
+    changes: watch::Receiver<()>,
+}
+
+impl Connection {
+    /// Returns the error to answer with, or `None` when the command is worth trying again.
+    pub(super) async fn redirect(
+        &mut self,
+        slot: Option<Slot>,
+    ) -> io::Result<Option<CommandError>> {
+        let server = self.client.server.clone();
+        let tenure = server.shard.tenure();
+        if !Arc::ptr_eq(&tenure, &self.wire.tenure) {
+            if self.wire.has_holds() {
+                self.wire.flush().await?;
+            }
+            self.wire.tenure = tenure;
+            return Ok(None);
+        }
+        let view = server.shard.view();
+        let failure = match slot.map(|slot| (slot, server.shard.route(&view, slot))) {
+            Some((slot, Route::Moved(to))) => {
+                return Ok(Some(CommandError::new(format!(
+                    "MOVED {slot} {}:{}",
+                    to.host, to.port
+                ))));
+            }
+            Some((_, Route::Unassigned)) => return Ok(Some(UNASSIGNED)),
+            Some((_, Route::Down)) => return Ok(Some(DOWN)),
+            None if view.is_replica() => LOADING,
+            Some((_, Route::Hold)) | None => DOWN,
+        };
+        let Some(Hold { until, changes }) = &mut self.hold else {
+            // Try once more first, in case all changed just before this subscription.
+            self.hold =
+                Some(Hold { until: Instant::now() + MAX_HOLD, changes: server.shard.changes() });
+            return Ok(None);
+        };
+        let expired = Instant::now() >= *until
+            || self.wire.flushing(timeout_at(*until, changes.changed())).await?.is_err();
+        Ok(expired.then_some(failure))
+    }
+}

@@ -1,0 +1,302 @@
+//! A command's view of the data: the selected database, in the slots that were locked for it.
+//!
+//! [`Db`] does the chores that no handler should have to remember: it expires keys, keeps the deadline
+//! index, saves old values for a running snapshot, and logs. A command that changed data is logged as
+//! it was received, unless it calls [`Db::log_as`].
+
+use slotraft_cluster::{Offset, Shard};
+use slotraft_proto::slot::Slot;
+use slotraft_proto::time::UnixMillis;
+
+use super::{Journal, Keyspace, Locks, SlotData};
+use crate::command::CommandError;
+use crate::table::{self, Entry, Place};
+use crate::value::{Value, ValueRef};
+
+/// An edited string stays packed, and is copied by each edit, up to this size.
+const MAX_PACKED_EDIT: usize = 128;
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    /// A key past its deadline is deleted when it is met, and changes go to this shard's log.
+    Primary(&'a Shard),
+    /// Such a key is hidden, and stays until the primary deletes it.
+    Replica,
+    /// The log is being applied. Deadlines mean nothing, since the log holds each expiry.
+    Replay,
+}
+
+/// What a write does to a key's deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    Never,
+    Keep,
+    At(UnixMillis),
+}
+
+pub struct Db<'a> {
+    pub(super) keyspace: &'a Keyspace,
+    pub(super) locks: Locks<'a>,
+    pub(super) index: usize,
+    pub(super) journal: &'a mut Journal,
+    mode: Mode<'a>,
+    now: UnixMillis,
+    changed: bool,
+    logged: bool,
+    max_string: usize,
+}
+
+impl<'a> Db<'a> {
+    #[inline]
+    pub fn new(
+        keyspace: &'a Keyspace,
+        locks: Locks<'a>,
+        index: usize,
+        mode: Mode<'a>,
+        now: UnixMillis,
+        journal: &'a mut Journal,
+    ) -> Db<'a> {
+        let max_string = usize::MAX;
+        Db { keyspace, locks, index, journal, mode, now, changed: false, logged: false, max_string }
+    }
+
+    /// Sets what [`Self::max_string`] says. Replay has no limit: the primary has already decided.
+    #[inline]
+    pub fn limit_strings(&mut self, max_string: usize) {
+        self.max_string = max_string;
+    }
+
+    /// `proto-max-bulk-len`, which no command may grow a string beyond.
+    pub fn max_string(&self) -> usize {
+        self.max_string
+    }
+
+    /// The time at which the whole command happens.
+    #[inline]
+    pub fn now(&self) -> UnixMillis {
+        self.now
+    }
+
+    /// Whether a key that is given this deadline should be deleted instead. Never during replay.
+    pub fn is_due(&self, deadline: UnixMillis) -> bool {
+        deadline <= self.now && !matches!(self.mode, Mode::Replay)
+    }
+
+    #[inline]
+    pub(super) fn has_expired(&self, entry: &Entry) -> bool {
+        entry.deadline().is_some_and(|it| it < self.now && !matches!(self.mode, Mode::Replay))
+    }
+
+    /// Looks a key up for reading, which counts as a hit or a miss.
+    #[inline]
+    pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {
+        let found = self.find(key);
+        let tally = &mut self.journal.tally;
+        *if found.place.is_some() { &mut tally.hits } else { &mut tally.misses } += 1;
+        self.entry(found)
+    }
+
+    /// Looks a key up on the way to writing it, which counts as neither.
+    #[inline]
+    pub fn peek(&mut self, key: &[u8]) -> Option<&Entry> {
+        let found = self.find(key);
+        self.entry(found)
+    }
+
+    /// Stores a value, whatever the key held.
+    #[inline]
+    pub fn set(&mut self, key: &[u8], value: ValueRef<'_>, expiry: Expiry) {
+        let found = self.find(key);
+        let old = self.entry(found).and_then(Entry::deadline);
+        let new = match expiry {
+            Expiry::Never => None,
+            Expiry::Keep => old,
+            Expiry::At(deadline) => Some(deadline),
+        };
+        match found.place {
+            Some(place) => {
+                if let Some(replaced) = self.entry_mut(found, place).overwrite(value, new) {
+                    self.keyspace.reclaimer.free_entry(replaced);
+                }
+            }
+            None => drop(self.insert(found, Entry::new(key, value, new))),
+        }
+        self.reindex(found, key, old, new);
+        self.note_changes(1);
+    }
+
+    /// Changes a string in place, starting from an empty one if the key is missing.
+    pub fn edit_string<T>(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> Result<T, CommandError> {
+        let found = self.find(key);
+        let empty = || Entry::new(key, ValueRef::String(b""), None);
+        let place = found.place.unwrap_or_else(|| self.insert(found, empty()));
+        self.note_changes(1);
+        Ok(self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |Value::String(bytes)| edit(bytes)))
+    }
+
+    /// Returns whether the key exists.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMillis>) -> bool {
+        let found = self.find(key);
+        let Some(place) = found.place else { return false };
+        let entry = self.entry_mut(found, place);
+        let old = entry.deadline();
+        entry.set_deadline(deadline);
+        self.reindex(found, key, old, deadline);
+        self.note_changes(1);
+        true
+    }
+
+    /// Returns whether the key existed.
+    pub fn remove(&mut self, key: &[u8]) -> bool {
+        let found = self.find(key);
+        let Some(place) = found.place else { return false };
+        let entry = self.take(found, place);
+        self.keyspace.reclaimer.free_entry(entry);
+        self.note_changes(1);
+        true
+    }
+
+    /// Logs this instead of the command as received. A command may log several.
+    pub fn log_as(&mut self, command: &[&[u8]]) {
+        self.logged = true;
+        self.record(command);
+    }
+
+    /// Logs what was done and unlocks. `request` is the command as received. Returns the offset that
+    /// the reply depends on, and whether that is this command's own entry.
+    #[inline]
+    pub fn finish(mut self, request: &[u8]) -> (Offset, bool) {
+        let Mode::Primary(shard) = self.mode else { return (Offset(0), false) };
+        let verbatim =
+            if self.changed && !self.logged && shard.is_recording() { request } else { b"" };
+        if let Some(end) = self.journal.append(shard, self.index, verbatim) {
+            self.locks.for_each(|data| data.last_write = end);
+            return (end, true);
+        }
+        let mut latest = Offset(0);
+        match self.locks {
+            Locks::Several(_, Some(_)) => latest = shard.end(),
+            _ => self.locks.for_each(|data| latest = latest.max(data.last_write)),
+        }
+        (latest, false)
+    }
+
+    #[inline]
+    pub(super) fn note_changes(&mut self, count: usize) {
+        self.changed = true;
+        self.journal.tally.changes += count as u64;
+    }
+
+    fn record(&mut self, command: &[&[u8]]) {
+        if matches!(self.mode, Mode::Primary(shard) if shard.is_recording()) {
+            self.journal.record(command);
+        }
+    }
+
+    #[inline]
+    fn data(&mut self, found: Found) -> &mut SlotData {
+        match &mut self.locks {
+            Locks::One(data) => data,
+            Locks::Several(held, _) => &mut held[found.lock].1,
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, found: Found) -> Option<&Entry> {
+        let index = self.index;
+        Some(self.data(found).shelf(index)?.table.at(found.place?))
+    }
+
+    #[inline]
+    fn find(&mut self, key: &[u8]) -> Found {
+        let lock = match &self.locks {
+            Locks::One(_) => 0,
+            Locks::Several(held, _) => {
+                let lock = held.binary_search_by_key(&Slot::of_key(key), |(slot, _)| *slot);
+                lock.expect("a command touches only the keys that it declares")
+            }
+        };
+        let (index, mut found) = (self.index, Found { lock, hash: table::hash(key), place: None });
+        found.place = self.data(found).shelf(index).and_then(|it| it.table.find(found.hash, key));
+        let deadline = self.entry(found).and_then(Entry::deadline);
+        if deadline.is_some_and(|deadline| deadline < self.now) {
+            found.place = found.place.filter(|&place| self.outlives_deadline(found, place));
+        }
+        found
+    }
+
+    #[cold]
+    fn outlives_deadline(&mut self, found: Found, place: Place) -> bool {
+        if let Mode::Primary(_) = self.mode {
+            self.expire(found.lock, found.hash, place);
+        }
+        matches!(self.mode, Mode::Replay)
+    }
+
+    /// An expiry is a write, but not the command's own: it does not make the command be logged.
+    pub(super) fn expire(&mut self, lock: usize, hash: u64, place: Place) {
+        let entry = self.take(Found { lock, hash, place: Some(place) }, place);
+        self.record(&[b"DEL", entry.key()]);
+        self.journal.tally.expired += 1;
+        self.keyspace.reclaimer.free_entry(entry);
+    }
+
+    /// The way to every change of an entry: a running snapshot gets its old form first.
+    #[inline]
+    fn entry_mut(&mut self, found: Found, place: Place) -> &mut Entry {
+        let (index, capture) = (self.index, &self.keyspace.capture);
+        let data = self.data(found);
+        let parity = data.parity;
+        let entry = data.shelf_mut(index).table.at_mut(place);
+        if entry.parity() != parity {
+            capture.lock().preserve(index, entry, parity);
+        }
+        entry
+    }
+
+    fn insert(&mut self, found: Found, mut entry: Entry) -> Place {
+        let index = self.index;
+        let data = self.data(found);
+        entry.set_parity(data.parity);
+        data.shelf_mut(index).table.insert(found.hash, entry)
+    }
+
+    fn take(&mut self, found: Found, place: Place) -> Entry {
+        let (index, deadline) = (self.index, self.entry_mut(found, place).deadline());
+        let shelf = self.data(found).shelf_mut(index);
+        if deadline.is_some() {
+            shelf.reindex(found.hash, deadline, None);
+        }
+        shelf.table.remove(place)
+    }
+
+    #[inline]
+    fn reindex(
+        &mut self,
+        found: Found,
+        key: &[u8],
+        old: Option<UnixMillis>,
+        new: Option<UnixMillis>,
+    ) {
+        if old != new {
+            let index = self.index;
+            self.data(found).shelf_mut(index).reindex(found.hash, old, new);
+            if let Some(new) = new.filter(|&new| old.is_none_or(|old| new < old)) {
+                self.keyspace.note_deadline(Slot::of_key(key), new);
+            }
+        }
+    }
+}
+
+/// The outcome of looking a key up.
+#[derive(Clone, Copy)]
+struct Found {
+    /// Which of the held slots it belongs to.
+    lock: usize,
+    hash: u64,
+    place: Option<Place>,
+}

@@ -1,0 +1,100 @@
+//! The deadlines of one table's keys, in order, so that expiry is on time instead of sampled.
+//!
+//! A sorted array cut into chunks: 16 bytes a key plus a fifth for growth, where a `BTreeSet` fed in
+//! ascending order takes twice that. A key is named by its hash, which survives every move of its entry.
+
+use std::collections::VecDeque;
+
+use slotraft_proto::time::UnixMillis;
+
+const MAX_CHUNK: usize = 128;
+
+/// A deadline, and the hash of the key that has it.
+type Item = (UnixMillis, u64);
+
+#[derive(Default)]
+pub struct Deadlines {
+    /// None is empty.
+    chunks: VecDeque<Vec<Item>>,
+    len: usize,
+}
+
+impl Deadlines {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn first(&self) -> Option<Item> {
+        Some(self.chunks.front()?[0])
+    }
+
+    /// The first chunk that does not end before `item`, or else the last.
+    fn chunk_for(&self, item: Item) -> usize {
+        let before = self.chunks.partition_point(|chunk| chunk[chunk.len() - 1] < item);
+        before.min(self.chunks.len().saturating_sub(1))
+    }
+
+    pub fn insert(&mut self, item: Item) {
+        self.len += 1;
+        let number = self.chunk_for(item);
+        let Some(chunk) = self.chunks.get_mut(number) else {
+            self.chunks.reserve_exact(1);
+            return self.chunks.push_back(vec![item]);
+        };
+        let index = match chunk.last() {
+            Some(&last) if last <= item => chunk.len(),
+            _ => chunk.partition_point(|&other| other < item),
+        };
+        // Deadlines mostly arrive in order, and then each chunk is left full.
+        if index == MAX_CHUNK {
+            return self.chunks.insert(number + 1, vec![item]);
+        }
+        if chunk.len() == chunk.capacity() {
+            chunk.reserve_exact((chunk.len() / 4).max(4).min(MAX_CHUNK + 1 - chunk.len()));
+        }
+        chunk.insert(index, item);
+        if chunk.len() > MAX_CHUNK {
+            let upper = chunk.split_off(MAX_CHUNK / 2);
+            chunk.shrink_to_fit();
+            self.chunks.insert(number + 1, upper);
+        }
+    }
+
+    pub fn remove(&mut self, item: Item) {
+        let number = self.chunk_for(item);
+        let chunk = &mut self.chunks[number];
+        chunk.remove(chunk.binary_search(&item).expect("every deadline is indexed"));
+        self.len -= 1;
+        if chunk.is_empty() {
+            self.chunks.remove(number);
+        } else if chunk.len() * 3 < chunk.capacity() {
+            chunk.shrink_to(chunk.len() * 3 / 2);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gives_back_what_is_left_in_order() {
+        let (mut rng, mut deadlines, mut model) =
+            (fastrand::Rng::with_seed(3), Deadlines::default(), vec![]);
+        for step in 0..20_000 {
+            let item = (UnixMillis(if rng.bool() { step } else { rng.i64(0..50) }), rng.u64(..20));
+            deadlines.insert(item);
+            model.push(item);
+            if rng.u8(..3) == 0 {
+                deadlines.remove(model.swap_remove(rng.usize(..model.len())));
+            }
+        }
+        model.sort();
+        assert_eq!(deadlines.len(), model.len());
+        for item in model {
+            assert_eq!(deadlines.first(), Some(item));
+            deadlines.remove(item);
+        }
+        assert_eq!(deadlines.first(), None);
+    }
+}

@@ -1,0 +1,220 @@
+//! All the data: 16,384 slots, each with its own lock and tables.
+//!
+//! Permission to serve a slot lives inside its lock, so stepping down passes through every lock, and a
+//! write is logged before its slot is unlocked, so the log's order is the data's. A command waits only
+//! briefly for a slot, and on a miss gives back all it holds. The one exception is the *roamer*: a single
+//! holder of [`Keyspace::roamer`], who may take any slots and wait for them.
+
+mod db;
+mod deadlines;
+mod expiry;
+mod journal;
+mod reclaim;
+mod shelf;
+mod whole;
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use slotraft_cluster::{Access, Offset};
+use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
+use slotraft_proto::time::UnixMillis;
+
+use crate::snapshot::Capture;
+use crate::table;
+use reclaim::Reclaimer;
+
+pub use db::{Db, Expiry, Mode};
+pub use expiry::expire_due_keys;
+pub use journal::Journal;
+pub use shelf::{Shelf, SlotData};
+
+/// How long a worker waits for a lock before it parks the connection and serves others.
+const BRIEF_WAIT: Duration = Duration::from_micros(200);
+/// More would push the first out of the cache before they are used.
+const MAX_PREFETCHED: usize = 128;
+
+pub fn now() -> UnixMillis {
+    std::time::SystemTime::now().into()
+}
+
+/// Where a key lives.
+#[derive(Clone, Copy)]
+pub struct Location {
+    pub slot: Slot,
+    hash: u64,
+}
+
+impl Location {
+    #[inline]
+    pub fn of(key: &[u8]) -> Location {
+        Location { slot: Slot::of_key(key), hash: table::hash(key) }
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct SlotLock(Mutex<SlotData>);
+
+pub struct Keyspace {
+    slots: Box<[SlotLock; SLOT_COUNT]>,
+    /// Holds the access of the node as a whole, which keyless commands go by.
+    roamer: Mutex<Access>,
+    /// For each slot, a time before which none of its keys expires.
+    quiet_until: Box<[AtomicI64; SLOT_COUNT]>,
+    pub capture: Mutex<Capture>,
+    reclaimer: Reclaimer,
+    databases: usize,
+}
+
+/// The slots that one command holds.
+pub enum Locks<'a> {
+    One(MutexGuard<'a, SlotData>),
+    /// Sorted by slot. The roamer's grow as it goes.
+    Several(Vec<(Slot, MutexGuard<'a, SlotData>)>, Option<MutexGuard<'a, Access>>),
+}
+
+/// One database's line in `INFO`.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    pub keys: usize,
+    pub with_deadline: usize,
+}
+
+fn per_slot<T>(make: impl Fn() -> T) -> Box<[T; SLOT_COUNT]> {
+    let all: Box<[T]> = Slot::all().map(|_| make()).collect();
+    all.try_into().unwrap_or_else(|_| unreachable!("there is one for each slot"))
+}
+
+impl Keyspace {
+    pub fn new(databases: usize) -> Keyspace {
+        Keyspace {
+            slots: per_slot(SlotLock::default),
+            roamer: Mutex::default(),
+            quiet_until: per_slot(|| AtomicI64::new(i64::MAX)),
+            capture: Mutex::default(),
+            reclaimer: Reclaimer::start(),
+            databases,
+        }
+    }
+
+    pub fn databases(&self) -> usize {
+        self.databases
+    }
+
+    /// Waits as long as it takes, so only for a caller that holds no other slot, or is the roamer.
+    pub fn lock(&self, slot: Slot) -> MutexGuard<'_, SlotData> {
+        self.slots[slot.index()].0.lock()
+    }
+
+    /// Locks the slots of `keys`, or with no keys becomes the roamer. `None` means try again later.
+    #[inline]
+    pub fn try_lock(&self, keys: &[Location]) -> Option<Locks<'_>> {
+        let try_slot = |slot: Slot| self.slots[slot.index()].0.try_lock_for(BRIEF_WAIT);
+        match keys {
+            [] => Some(Locks::Several(vec![], Some(self.roamer.try_lock_for(BRIEF_WAIT)?))),
+            [first, rest @ ..] if rest.iter().all(|key| key.slot == first.slot) => {
+                try_slot(first.slot).map(Locks::One)
+            }
+            _ => {
+                let mut slots = Vec::from_iter(keys.iter().map(|key| key.slot));
+                slots.sort_unstable();
+                slots.dedup();
+                let held = slots.into_iter().map(|slot| Some((slot, try_slot(slot)?)));
+                Some(Locks::Several(held.collect::<Option<_>>()?, None))
+            }
+        }
+    }
+
+    /// Becomes the roamer and locks every slot.
+    pub fn lock_all(&self) -> Locks<'_> {
+        let roamer = self.roamer.lock();
+        Locks::Several(Slot::all().map(|slot| (slot, self.lock(slot))).collect(), Some(roamer))
+    }
+
+    /// Starts loading the slots' own memory: the first of three cache misses on the way to a key.
+    #[inline]
+    pub fn prefetch_slot(&self, key: Location) {
+        let slot = std::ptr::from_ref(&self.slots[key.slot.index()]).cast::<u8>();
+        table::prefetch(slot);
+        table::prefetch(slot.wrapping_add(64));
+    }
+
+    /// Starts the other two, each for all the keys at once, so that their waits overlap.
+    pub fn prefetch(&self, keys: &[Location], db: usize) {
+        let keys = &keys[..keys.len().min(MAX_PREFETCHED)];
+        self.for_each_unlocked(keys, db, table::Table::prefetch_cells);
+        self.for_each_unlocked(keys, db, table::Table::prefetch_entry);
+    }
+
+    #[inline]
+    fn for_each_unlocked(&self, keys: &[Location], db: usize, visit: impl Fn(&table::Table, u64)) {
+        for key in keys {
+            if let Some(data) = self.slots[key.slot.index()].0.try_lock()
+                && let Some(shelf) = data.shelf(db)
+            {
+                visit(&shelf.table, key.hash);
+            }
+        }
+    }
+
+    pub fn set_access(&self, slots: &SlotSet, access: Access, floor: Offset) {
+        let mut node_access = self.roamer.lock();
+        *node_access = access;
+        for slot in Slot::all() {
+            let mut data = self.lock(slot);
+            // A slot that stays open may have been written since `floor` was read.
+            data.last_write =
+                if data.access == access { data.last_write.max(floor) } else { floor };
+            data.access = if slots.contains(slot) { access } else { Access::Closed };
+        }
+    }
+
+    /// Counts each database's keys, slot by slot, so not at one instant.
+    pub fn census(&self) -> Vec<Census> {
+        let mut census = vec![Census::default(); self.databases];
+        for slot in Slot::all() {
+            for (db, shelf) in self.lock(slot).shelves() {
+                census[db].keys += shelf.table.len();
+                census[db].with_deadline += shelf.deadline_count();
+            }
+        }
+        census
+    }
+
+    /// Call with the slot locked.
+    fn note_deadline(&self, slot: Slot, deadline: UnixMillis) {
+        let quiet_until = &self.quiet_until[slot.index()];
+        if deadline.0 < quiet_until.load(Relaxed) {
+            quiet_until.store(deadline.0, Relaxed);
+        }
+    }
+}
+
+impl Locks<'_> {
+    /// What all the held slots allow, or for the roamer what the node does.
+    #[inline]
+    pub fn access(&self) -> Access {
+        match self {
+            Locks::One(data) => data.access,
+            Locks::Several(_, Some(roamer)) => **roamer,
+            Locks::Several(held, None) => {
+                let access = held[0].1.access;
+                if held.iter().all(|(_, data)| data.access == access) {
+                    access
+                } else {
+                    Access::Closed
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub fn for_each(&mut self, mut visit: impl FnMut(&mut SlotData)) {
+        match self {
+            Locks::One(data) => visit(data),
+            Locks::Several(held, _) => held.iter_mut().for_each(|(_, data)| visit(data)),
+        }
+    }
+}

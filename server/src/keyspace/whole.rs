@@ -1,0 +1,98 @@
+//! What only the roamer can do: operations on the whole keyspace.
+
+use slotraft_proto::slot::{SLOT_COUNT, Slot};
+
+use super::{Db, Locks};
+use crate::table::Entry;
+
+/// A `SCAN` cursor is a slot, and above it this many leading bits of a hash. The whole stays below
+/// 2^53, which some clients need.
+const CURSOR_HASH_BITS: u32 = 36;
+
+impl Db<'_> {
+    /// Locks every slot until the command ends, which makes it atomic.
+    fn hold_all(&mut self) {
+        match &mut self.locks {
+            Locks::Several(held, Some(_)) if held.is_empty() => {
+                held.extend(Slot::all().map(|slot| (slot, self.keyspace.lock(slot))));
+            }
+            Locks::Several(held, Some(_)) if held.len() == SLOT_COUNT => {}
+            _ => unreachable!("only a command without keys roams"),
+        }
+    }
+
+    /// The number of keys, with those whose expiry is pending.
+    pub fn key_count(&mut self) -> usize {
+        self.hold_all();
+        let (index, mut count) = (self.index, 0);
+        self.locks.for_each(|data| count += data.shelf(index).map_or(0, |shelf| shelf.table.len()));
+        count
+    }
+
+    pub fn for_each(&mut self, mut visit: impl FnMut(&Entry)) {
+        self.hold_all();
+        let Locks::Several(held, _) = &self.locks else { return };
+        let shelves = held.iter().filter_map(|(_, data)| data.shelf(self.index));
+        let entries = shelves.flat_map(|shelf| shelf.table.iter());
+        entries.filter(|entry| !self.has_expired(entry)).for_each(&mut visit);
+    }
+
+    /// Visits about `count` keys from `cursor` on. Returns the next cursor, which is 0 at the end.
+    pub fn scan(&mut self, cursor: u64, mut count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
+        let slot_bits = SLOT_COUNT.ilog2();
+        let mut hash = cursor >> slot_bits << (64 - CURSOR_HASH_BITS);
+        for slot in Slot::all().skip(cursor as usize % SLOT_COUNT) {
+            let mut data = self.keyspace.lock(slot);
+            if data.shelf(self.index).is_some_and(|shelf| !shelf.table.is_empty()) {
+                let next = data.shelf_mut(self.index).table.scan(hash, &mut count, |entry| {
+                    if !self.has_expired(entry) {
+                        visit(entry);
+                    }
+                });
+                if let Some(next) = next {
+                    return next >> (64 - CURSOR_HASH_BITS) << slot_bits | slot.index() as u64;
+                }
+            }
+            hash = 0;
+        }
+        0
+    }
+
+    pub fn count_in_slot(&self, slot: Slot) -> usize {
+        self.keyspace.lock(slot).shelf(self.index).map_or(0, |shelf| shelf.table.len())
+    }
+
+    pub fn for_each_in_slot(&self, slot: Slot, most: usize, visit: impl FnMut(&Entry)) {
+        if let Some(shelf) = self.keyspace.lock(slot).shelf(self.index) {
+            shelf.table.iter().take(most).for_each(visit);
+        }
+    }
+
+    /// Empties the selected database. Its memory is freed in the background.
+    pub fn flush(&mut self) {
+        let selected = self.index;
+        self.flush_where(|db| db == selected);
+    }
+
+    pub fn flush_all(&mut self) {
+        self.flush_where(|_| true);
+    }
+
+    fn flush_where(&mut self, is_flushed: impl Fn(usize) -> bool) {
+        self.hold_all();
+        let (keyspace, mut garbage, mut count) = (self.keyspace, vec![], 0);
+        self.locks.for_each(|data| {
+            for db in Vec::from_iter(data.shelves().map(|(db, _)| db).filter(|&db| is_flushed(db)))
+            {
+                let shelf = std::mem::take(data.shelf_mut(db));
+                count += shelf.table.len();
+                match data.unsaved {
+                    true => keyspace.capture.lock().adopt(db, shelf, data.parity),
+                    false => garbage.push(shelf),
+                }
+            }
+        });
+        keyspace.reclaimer.free(garbage);
+        self.note_changes(count);
+    }
+}

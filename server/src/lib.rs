@@ -1,0 +1,22 @@
+//! The slotraft server: connections, commands and data. Who owns what, and the log, are in
+//! `slotraft-cluster`. ARCHITECTURE.md follows a request through both.
+
+mod batch;
+mod client;
+mod command;
+mod commands;
+pub mod config;
+mod connection;
+mod keyspace;
+mod listener;
+mod logging;
+mod persistence;
+mod server;
+mod shutdown;
+mod snapshot;
+pub mod startup;
+mod stats;
+mod store;
+mod table;
+mod value;
+mod worker;

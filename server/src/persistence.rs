@@ -1,0 +1,149 @@
+//! When snapshots and AOF rewrites run: on request, by the `save` rules, and as the AOF grows.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use slotraft_proto::time::UnixMillis;
+
+use crate::config::Config;
+use crate::keyspace::now;
+use crate::server::Server;
+
+/// How long automatic work waits after a failure.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Persistence {
+    state: Mutex<PersistenceState>,
+    /// A copy of `state.save.failed`, which every write asks for.
+    save_failed: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub struct PersistenceState {
+    pub save: JobState,
+    pub rewrite: JobState,
+    /// When the last snapshot was saved, or the server started.
+    pub last_save: UnixMillis,
+    /// The count of changes that it includes.
+    pub saved_changes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct JobState {
+    /// Under way, or waiting for another snapshot to finish.
+    pub running: bool,
+    /// Whether the last one failed because of the disk.
+    pub failed: bool,
+    pub completed: u64,
+    pub last_duration: Option<Duration>,
+    retry_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Save,
+    Rewrite,
+}
+
+impl Persistence {
+    pub fn new(saved_changes: u64) -> Persistence {
+        let (save, rewrite) = Default::default();
+        let state = PersistenceState { save, rewrite, last_save: now(), saved_changes };
+        Persistence { state: Mutex::new(state), save_failed: AtomicBool::new(false) }
+    }
+
+    pub fn state(&self) -> PersistenceState {
+        *self.state.lock()
+    }
+
+    #[inline]
+    pub fn refuses_writes(&self, config: &Config) -> bool {
+        self.save_failed.load(Relaxed)
+            && config.stop_writes_on_bgsave_error
+            && !config.save.is_empty()
+    }
+}
+
+impl PersistenceState {
+    fn job(&mut self, job: Job) -> &mut JobState {
+        match job {
+            Job::Save => &mut self.save,
+            Job::Rewrite => &mut self.rewrite,
+        }
+    }
+}
+
+impl Server {
+    /// Starts a job on a thread of its own, unless one of its kind is running. The receiver may be dropped.
+    pub fn start_job(
+        self: &Arc<Self>,
+        job: Job,
+    ) -> Option<tokio::sync::oneshot::Receiver<io::Result<()>>> {
+        if std::mem::replace(&mut self.persistence.state.lock().job(job).running, true) {
+            return None;
+        }
+        let (server, (done, outcome)) = (self.clone(), tokio::sync::oneshot::channel());
+        let thread = std::thread::Builder::new().name("snapshot".into()).spawn(move || {
+            let result = server.run_job(job);
+            server.persistence.state.lock().job(job).running = false;
+            let _ = done.send(result);
+        });
+        thread.expect("the system lets the server start a thread");
+        Some(outcome)
+    }
+
+    /// Blocks until the job is done, and any snapshot before it.
+    pub fn run_job(&self, job: Job) -> io::Result<()> {
+        let (started, mut changes) = (Instant::now(), 0);
+        let (result, what) = match job {
+            Job::Save => {
+                (self.shard.save(|| changes = self.stats.total().changes), "save a snapshot")
+            }
+            Job::Rewrite => (self.shard.rewrite_aof(), "rewrite the AOF"),
+        };
+        let mut state = self.persistence.state.lock();
+        if result.is_ok() && job == Job::Save {
+            (state.last_save, state.saved_changes) = (now(), changes);
+        }
+        let record = state.job(job);
+        record.last_duration = Some(started.elapsed());
+        match &result {
+            Ok(()) => {
+                (record.failed, record.completed) = (false, record.completed + 1);
+                tracing::info!("Took {} ms to {what}", started.elapsed().as_millis());
+            }
+            Err(error) => {
+                record.failed |= error.kind() != io::ErrorKind::Interrupted;
+                record.retry_at = Some(Instant::now() + RETRY_PAUSE);
+                tracing::warn!("Could not {what}: {error}");
+            }
+        }
+        self.persistence.save_failed.store(state.save.failed, Relaxed);
+        result
+    }
+
+    pub fn start_due_jobs(self: &Arc<Self>) {
+        let (config, state, aof) =
+            (self.settings.current(), self.persistence.state(), self.shard.aof_status());
+        let rested = |job: JobState| job.retry_at.is_none_or(|at| Instant::now() >= at);
+
+        let changes = self.stats.total().changes.saturating_sub(state.saved_changes);
+        let age = Duration::from_millis(now().0.saturating_sub(state.last_save.0).max(0) as u64);
+        let rule_met = config.save.iter().any(|rule| changes >= rule.changes && age >= rule.after);
+        if rested(state.save) && (rule_met || self.persistence.refuses_writes(&config)) {
+            self.start_job(Job::Save);
+        }
+
+        let growth =
+            aof.size.saturating_sub(aof.base_size).saturating_mul(100) / aof.base_size.max(1);
+        let outgrown = config.appendonly
+            && aof.size > config.auto_aof_rewrite_min_size
+            && (1..=growth).contains(&config.auto_aof_rewrite_percentage);
+        if rested(state.rewrite) && (aof.needs_base || outgrown) {
+            self.start_job(Job::Rewrite);
+        }
+    }
+}

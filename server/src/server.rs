@@ -1,0 +1,107 @@
+//! What all threads of a running server share.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Instant;
+
+use slotraft_cluster::{Shard, Tuning};
+
+use crate::config::{Config, SetError, Settings};
+use crate::keyspace::Keyspace;
+use crate::logging::Logging;
+use crate::persistence::Persistence;
+use crate::stats::Stats;
+
+pub struct Server {
+    pub settings: Settings,
+    pub keyspace: Arc<Keyspace>,
+    pub shard: Arc<Shard>,
+    pub persistence: Persistence,
+    pub stats: Stats,
+    pub started: Instant,
+    /// Held by the shutdown in progress.
+    pub stopping: tokio::sync::Mutex<()>,
+    logging: Logging,
+    config_version: AtomicU64,
+    clients: AtomicUsize,
+    last_client_id: AtomicU64,
+}
+
+impl Server {
+    pub fn new(
+        settings: Settings,
+        logging: Logging,
+        keyspace: Arc<Keyspace>,
+        stats: Stats,
+        shard: Arc<Shard>,
+    ) -> Server {
+        Server {
+            settings,
+            keyspace,
+            shard,
+            persistence: Persistence::new(stats.total().changes),
+            stats,
+            started: Instant::now(),
+            stopping: tokio::sync::Mutex::new(()),
+            logging,
+            config_version: AtomicU64::new(0),
+            clients: AtomicUsize::new(0),
+            last_client_id: AtomicU64::new(0),
+        }
+    }
+
+    /// `CONFIG SET`. It may wait for the disk.
+    pub fn reconfigure<'a>(
+        &self,
+        pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> Result<(), SetError> {
+        self.settings.set(pairs, |config| {
+            self.logging.set_level(config.loglevel);
+            self.shard.tune(tuning(config));
+            Ok(())
+        })?;
+        self.config_version.fetch_add(1, Release);
+        Ok(())
+    }
+
+    /// Changes whenever the settings have, so that a connection can keep its own copy.
+    #[inline]
+    pub fn config_version(&self) -> u64 {
+        self.config_version.load(Acquire)
+    }
+
+    pub fn worker_count(&self) -> usize {
+        match self.settings.current().io_threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            count => count,
+        }
+    }
+
+    pub fn client_count(&self) -> usize {
+        self.clients.load(Relaxed)
+    }
+
+    /// Returns the new client's id.
+    pub fn client_connected(&self) -> u64 {
+        self.clients.fetch_add(1, Relaxed);
+        self.last_client_id.fetch_add(1, Relaxed) + 1
+    }
+
+    pub fn client_disconnected(&self) {
+        self.clients.fetch_sub(1, Relaxed);
+    }
+}
+
+pub fn tuning(config: &Config) -> Tuning {
+    Tuning {
+        fsync: config.appendonly.then_some(config.appendfsync),
+        node_timeout: config.cluster_node_timeout,
+        replica_ack_timeout: config.replica_ack_timeout,
+        backlog_size: config.repl_backlog_size,
+        min_replicas: config.min_replicas_to_write,
+        automatic_failover: !config.cluster_replica_no_failover,
+        require_full_coverage: config.cluster_require_full_coverage,
+        protected: config.protected_mode,
+    }
+}

@@ -1,0 +1,59 @@
+//! Stopping cleanly: hand over, save, close the log, exit.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::persistence::Job;
+use crate::server::Server;
+
+/// Time for the replies that a hand-over released, and for its redirects, to leave.
+const LAST_REPLIES: Duration = Duration::from_millis(30);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shutdown {
+    /// Whether to save a snapshot. By default, if there are `save` rules.
+    pub save: Option<bool>,
+    /// Keep the office, for the next start or a failover to decide on.
+    pub now: bool,
+    /// Stop even if the data cannot be saved.
+    pub force: bool,
+}
+
+impl Server {
+    /// Ends the process. Returns only if that would lose data, and then the server carries on.
+    pub async fn shut_down(self: &Arc<Self>, how: Shutdown) -> io::Error {
+        let _stopping = self.stopping.lock().await;
+        let config = self.settings.current();
+        tracing::info!("Shutting down");
+        self.shard.retire(!how.now && !config.shutdown_timeout.is_zero()).await;
+
+        let (server, save) = (self.clone(), how.save.unwrap_or(!config.save.is_empty()));
+        let saved = tokio::task::spawn_blocking(move || {
+            let rewrite = server.shard.aof_status().needs_base;
+            let jobs =
+                [(Job::Rewrite, rewrite), (Job::Save, save)].into_iter().filter(|(_, due)| *due);
+            match jobs.map(|(job, _)| server.run_job(job)).find_map(Result::err) {
+                // What such a snapshot lacks was never acknowledged, or is in the AOF or on a peer.
+                Some(error) if error.kind() != io::ErrorKind::Interrupted && !how.force => {
+                    Err(error)
+                }
+                _ => {
+                    server.shard.close();
+                    Ok(())
+                }
+            }
+        });
+        if let Err(error) = saved.await.unwrap_or_else(|error| Err(error.into())) {
+            tracing::warn!("Not shutting down, because the data could not be saved");
+            self.shard.resume();
+            return error;
+        }
+        tokio::time::sleep(LAST_REPLIES).await;
+        if !config.pidfile.is_empty() {
+            let _ = std::fs::remove_file(config.dir.join(&config.pidfile));
+        }
+        tracing::info!("Stopped");
+        std::process::exit(0)
+    }
+}

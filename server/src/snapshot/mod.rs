@@ -1,0 +1,136 @@
+//! Snapshots without a fork.
+//!
+//! At the cut, with every slot locked, each slot flips its parity, which marks all its entries as
+//! unsaved at once. A walker then saves them a few at a time, and a writer that is about to change an
+//! unsaved entry saves it first. Either flips the entry's own bit, so each is saved exactly once, as
+//! it was at the cut. The extra memory is what writers save between two steps of the walker.
+
+mod load;
+
+use std::io::{self, Write};
+
+use slotraft_proto::rdb::{FileWriter, Record, Records};
+use slotraft_proto::slot::Slot;
+
+use crate::keyspace::{Keyspace, Shelf};
+use crate::table::Entry;
+
+pub use load::load;
+
+/// The auxiliary field that says which point of the log a snapshot is exact at.
+const LABEL_FIELD: &str = "slotraft-position";
+/// How many entries the walker saves before it gives a slot's lock back.
+const ENTRIES_PER_STEP: usize = 128;
+const WRITE_SIZE: usize = 256 << 10;
+
+/// What writers leave for the walker.
+#[derive(Default)]
+pub struct Capture {
+    preserved: Records,
+    /// Shelves that were flushed before the walker had finished them, with their database and parity.
+    adopted: Vec<(usize, Shelf, bool)>,
+}
+
+impl Capture {
+    #[cold]
+    pub fn preserve(&mut self, db: usize, entry: &mut Entry, parity: bool) {
+        save_once(&mut self.preserved, db, entry, parity);
+    }
+
+    pub fn adopt(&mut self, db: usize, shelf: Shelf, parity: bool) {
+        self.adopted.push((db, shelf, parity));
+    }
+}
+
+fn save_once(records: &mut Records, db: usize, entry: &mut Entry, parity: bool) {
+    if entry.parity() != parity {
+        let (key, deadline, value) = (entry.key(), entry.deadline(), entry.value().to_rdb());
+        records.push(&Record { db, key, deadline, value });
+        entry.set_parity(parity);
+    }
+}
+
+pub struct Snapshot<'a> {
+    keyspace: &'a Keyspace,
+    walked: bool,
+}
+
+impl Snapshot<'_> {
+    pub fn cut<'a>(keyspace: &'a Keyspace, at_cut: &mut dyn FnMut()) -> Snapshot<'a> {
+        let mut locks = keyspace.lock_all();
+        locks.for_each(|data| (data.parity, data.unsaved) = (!data.parity, true));
+        at_cut();
+        Snapshot { keyspace, walked: false }
+    }
+
+    /// Gives every record to `write`, with no lock held.
+    fn walk(&mut self, mut write: impl FnMut(&Records) -> io::Result<()>) -> io::Result<()> {
+        let (keyspace, mut records) = (self.keyspace, Records::default());
+        let mut drain = |records: &mut Records, least: usize| {
+            let mut write_if_full = |records: &mut Records| {
+                if records.size() >= least {
+                    write(records)?;
+                    records.clear();
+                }
+                io::Result::Ok(())
+            };
+            write_if_full(records)?;
+            let mut capture = keyspace.capture.lock();
+            let full = capture.preserved.size() >= least;
+            let mut preserved =
+                if full { std::mem::take(&mut capture.preserved) } else { return Ok(()) };
+            drop(capture);
+            write_if_full(&mut preserved)
+        };
+        for slot in Slot::all() {
+            let (mut db, mut cursor) = (0, 0);
+            loop {
+                let mut data = keyspace.lock(slot);
+                let parity = data.parity;
+                if data.shelf(db).is_none() {
+                    data.unsaved = false;
+                    break;
+                }
+                (db, cursor) = match step(data.shelf_mut(db), cursor, &mut records, db, parity) {
+                    Some(next) => (db, next),
+                    None => (db + 1, 0),
+                };
+                drop(data);
+                drain(&mut records, WRITE_SIZE)?;
+            }
+        }
+        let adopted = std::mem::take(&mut keyspace.capture.lock().adopted);
+        for (db, mut shelf, parity) in adopted {
+            let mut cursor = Some(0);
+            while let Some(at) = cursor {
+                cursor = step(&mut shelf, at, &mut records, db, parity);
+                drain(&mut records, WRITE_SIZE)?;
+            }
+        }
+        self.walked = true;
+        drain(&mut records, 0)
+    }
+}
+
+fn step(shelf: &mut Shelf, cursor: u64, out: &mut Records, db: usize, parity: bool) -> Option<u64> {
+    shelf.table.scan(cursor, &mut { ENTRIES_PER_STEP }, |entry| save_once(out, db, entry, parity))
+}
+
+impl slotraft_cluster::Snapshot for Snapshot<'_> {
+    fn write(mut self: Box<Self>, label: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
+        let aux = Vec::from_iter(label.map(|label| (LABEL_FIELD, label)));
+        let mut file = FileWriter::new(out, &aux)?;
+        self.walk(|records| file.write(records))?;
+        file.finish().map(drop)
+    }
+}
+
+/// The next snapshot needs every entry to have its slot's parity, so one that is abandoned walks on.
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        if !self.walked {
+            self.walk(|_| Ok(())).expect("discarding cannot fail");
+        }
+        *self.keyspace.capture.lock() = Capture::default();
+    }
+}

@@ -1,0 +1,157 @@
+//! From settings to a running server.
+
+use std::convert::Infallible;
+use std::fs::{File, TryLockError};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use slotraft_cluster::{Options, Shard};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Config, Settings};
+use crate::keyspace::{Journal, Keyspace, expire_due_keys};
+use crate::listener::{Bound, accept_clients};
+use crate::logging::Logging;
+use crate::server::{Server, tuning};
+use crate::shutdown::Shutdown;
+use crate::stats::Stats;
+use crate::store::Store;
+use crate::worker::Worker;
+
+/// Set for the copy of the process that `daemonize` starts.
+const DAEMON_MARK: &str = "SLOTRAFT_DAEMON";
+/// File descriptors for files and peers, beyond those of clients.
+const RESERVED_FILES: u64 = 256;
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
+const JOB_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Runs a server until a shutdown ends the process.
+pub fn run(settings: Settings) -> anyhow::Result<()> {
+    let config = settings.current();
+    if config.daemonize && std::env::var_os(DAEMON_MARK).is_none() {
+        return daemonize();
+    }
+    let logging = Logging::start(&config)?;
+    let Err(error) = serve(settings, logging);
+    if !config.logfile.is_empty() {
+        tracing::error!("Cannot start: {error:#}");
+    }
+    Err(error)
+}
+
+fn daemonize() -> anyhow::Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1)).env(DAEMON_MARK, "1").process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    Ok(())
+}
+
+fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
+    let config = settings.current();
+    let _folder_lock = lock_folder(&config)?;
+    announce(&settings);
+    allow_open_files(config.maxclients as u64 + RESERVED_FILES);
+    let client_sockets = Bound::new(&config, config.port)?;
+
+    let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
+    let store = Arc::new(Store::new(keyspace.clone(), stats.new_meter()));
+    let options = Options {
+        dir: config.dir.clone(),
+        snapshot_name: config.dbfilename.clone(),
+        aof_dir_name: config.appenddirname.clone(),
+        aof_name: config.appendfilename.clone(),
+        address: None,
+    };
+    let loading = Instant::now();
+    let shard = Shard::alone(options, tuning(&config), store)?;
+    tracing::info!("Loaded the data in {} ms", loading.elapsed().as_millis());
+
+    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard));
+    let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
+    let workers = workers.collect::<Result<Vec<_>, _>>()?;
+    let expiring = server.clone();
+    std::thread::Builder::new().name("expiry".into()).spawn(move || expire_forever(&expiring))?;
+    if !config.pidfile.is_empty() {
+        let path = config.dir.join(&config.pidfile);
+        let written = std::fs::write(&path, format!("{}\n", std::process::id()));
+        written.unwrap_or_else(|error| tracing::warn!("Cannot write {}: {error}", path.display()));
+    }
+
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut hang_up = signal(SignalKind::hangup())?;
+        for listener in client_sockets.listen()? {
+            tokio::spawn(accept_clients(listener.try_into()?, server.clone(), workers.clone()));
+        }
+        tracing::info!("Ready to accept connections on port {}", config.port);
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => drop(server.shut_down(Shutdown::default()).await),
+                _ = interrupt.recv() => drop(server.shut_down(Shutdown::default()).await),
+                // Ignored, as Redis does: a closed terminal is no reason to stop.
+                _ = hang_up.recv() => {}
+                () = tokio::time::sleep(JOB_INTERVAL) => server.start_due_jobs(),
+            }
+        }
+    })
+}
+
+/// The lock is on the folder itself and ends with the process, so none is ever left behind.
+fn lock_folder(config: &Config) -> anyhow::Result<File> {
+    let dir = config.dir.display();
+    let folder = File::open(&config.dir).with_context(|| format!("cannot open {dir}"))?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => {
+            anyhow::bail!("another server is using {dir}: give each its own `dir`")
+        }
+        Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {dir}")),
+    }
+}
+
+fn announce(settings: &Settings) {
+    let (config, version) = (settings.current(), env!("CARGO_PKG_VERSION"));
+    tracing::info!(
+        "slotraft {version} starting in {}, pid {}",
+        config.dir.display(),
+        std::process::id()
+    );
+    let ignored = settings.ignored();
+    if !ignored.is_empty() {
+        tracing::info!("Ignoring directives that have no meaning here: {}", ignored.join(", "));
+    }
+    let guarantees = config.guarantees();
+    tracing::info!("Durability: {}", guarantees.durability);
+    if let Some(failover) = guarantees.failover {
+        tracing::info!("Failover: {failover}");
+    }
+}
+
+fn allow_open_files(wanted: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let allowed = maximum.map_or(wanted, |maximum| maximum.min(wanted));
+    if current.is_some_and(|current| current < wanted)
+        && (setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), maximum }).is_err()
+            || allowed < wanted)
+    {
+        tracing::warn!(
+            "`maxclients` needs {wanted} open files, which is above this process's limit"
+        );
+    }
+}
+
+fn expire_forever(server: &Server) {
+    let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
+    loop {
+        let more = expire_due_keys(&server.keyspace, &server.shard, &mut journal);
+        meter.absorb(&mut journal.tally);
+        if !more {
+            std::thread::sleep(EXPIRY_INTERVAL);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! A key with its value and deadline, in one allocation and behind one word.
+//!
+//! A small entry is packed: flags, key length, value length (2 bytes), an optional deadline (8), the
+//! key and the value. A 16-byte key with a 32-byte value takes 52 bytes, and one cache miss to read.
+//! Anything larger is an ordinary [`Boxed`]. The word's top 16 bits, which addresses do not use, hold the
+//! table's tag, and its lowest bit tells the two forms apart. All of the table's `unsafe` is here.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+
+use slotraft_proto::time::UnixMillis;
+
+use crate::value::{Value, ValueRef};
+
+const TAG_SHIFT: u32 = 48;
+const BOXED: usize = 1;
+const ADDRESS_MASK: usize = ((1 << TAG_SHIFT) - 1) & !BOXED;
+
+const HEADER_SIZE: usize = 4;
+const DEADLINE_SIZE: usize = 8;
+const HAS_DEADLINE: u8 = 1;
+const PARITY: u8 = 2;
+/// Beyond this, changing a deadline would copy too much, and the box's overhead no longer matters.
+const MAX_PACKED_VALUE: usize = 4096;
+
+pub struct Entry(NonNull<u8>);
+
+// SAFETY: an entry owns its allocation alone, like a `Box`, and holds only `Send` data.
+unsafe impl Send for Entry {}
+
+struct Boxed {
+    key: Box<[u8]>,
+    value: Value,
+    deadline: Option<UnixMillis>,
+    parity: bool,
+}
+
+enum Form<P, B> {
+    Packed(P),
+    Boxed(B),
+}
+
+/// Where the key starts, where the value starts, and the size, from a packed entry's header.
+#[inline]
+fn packed_offsets(header: [u8; HEADER_SIZE]) -> (usize, usize, usize) {
+    let key = HEADER_SIZE + usize::from(header[0] & HAS_DEADLINE) * DEADLINE_SIZE;
+    let value = key + usize::from(header[1]);
+    (key, value, value + usize::from(u16::from_le_bytes([header[2], header[3]])))
+}
+
+#[inline]
+fn header_of(packed: &[u8]) -> [u8; HEADER_SIZE] {
+    [packed[0], packed[1], packed[2], packed[3]]
+}
+
+fn packed_layout(size: usize) -> Layout {
+    // Even addresses leave the lowest bit free.
+    Layout::from_size_align(size, 2).expect("a packed entry is small")
+}
+
+impl Entry {
+    pub fn new(key: &[u8], value: ValueRef<'_>, deadline: Option<UnixMillis>) -> Entry {
+        let ValueRef::String(bytes) = value;
+        let (Ok(key_len), true) = (u8::try_from(key.len()), bytes.len() <= MAX_PACKED_VALUE) else {
+            return Entry::boxed(key, value.to_owned(), deadline);
+        };
+        let [low, high] = (bytes.len() as u16).to_le_bytes();
+        let header = [if deadline.is_some() { HAS_DEADLINE } else { 0 }, key_len, low, high];
+        let (key_start, value_start, size) = packed_offsets(header);
+        let layout = packed_layout(size);
+        // SAFETY: the size is not zero, and the four parts fill exactly the offsets that give it.
+        unsafe {
+            let start = NonNull::new(alloc::alloc(layout));
+            let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+            let put = |offset, part: &[u8]| {
+                start.add(offset).as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len());
+            };
+            put(0, &header);
+            if let Some(deadline) = deadline {
+                put(HEADER_SIZE, &deadline.0.to_le_bytes());
+            }
+            put(key_start, key);
+            put(value_start, bytes);
+            Entry::from_address(start, 0)
+        }
+    }
+
+    /// An entry whose value can grow in place.
+    pub fn boxed(key: &[u8], value: Value, deadline: Option<UnixMillis>) -> Entry {
+        let boxed = Box::new(Boxed { key: key.into(), value, deadline, parity: false });
+        Entry::from_address(NonNull::from(Box::leak(boxed)).cast(), BOXED)
+    }
+
+    fn from_address(address: NonNull<u8>, form: usize) -> Entry {
+        assert!(address.addr().get() & !ADDRESS_MASK == 0, "addresses take at most 48 bits");
+        Entry(address.map_addr(|address| address | form))
+    }
+
+    #[inline]
+    fn address(&self) -> *mut u8 {
+        self.0.as_ptr().map_addr(|word| word & ADDRESS_MASK)
+    }
+
+    #[inline]
+    fn raw_form(&self) -> Form<*mut [u8], *mut Boxed> {
+        let address = self.address();
+        if self.0.addr().get() & BOXED != 0 {
+            return Form::Boxed(address.cast());
+        }
+        // SAFETY: a packed entry starts with its header, whose lengths never change.
+        let (.., size) = packed_offsets(unsafe { address.cast::<[u8; HEADER_SIZE]>().read() });
+        Form::Packed(std::ptr::slice_from_raw_parts_mut(address, size))
+    }
+
+    #[inline]
+    fn form(&self) -> Form<&[u8], &Boxed> {
+        // SAFETY: the entry owns what it points to, and is borrowed for as long as the result.
+        unsafe {
+            match self.raw_form() {
+                Form::Packed(bytes) => Form::Packed(&*bytes),
+                Form::Boxed(boxed) => Form::Boxed(&*boxed),
+            }
+        }
+    }
+
+    /// A caller must not change the lengths in a packed header, nor `HAS_DEADLINE`.
+    #[inline]
+    fn form_mut(&mut self) -> Form<&mut [u8], &mut Boxed> {
+        // SAFETY: as in `form`, and the borrow is exclusive.
+        unsafe {
+            match self.raw_form() {
+                Form::Packed(bytes) => Form::Packed(&mut *bytes),
+                Form::Boxed(boxed) => Form::Boxed(&mut *boxed),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn tag(&self) -> u16 {
+        (self.0.addr().get() >> TAG_SHIFT) as u16
+    }
+
+    pub(super) fn set_tag(&mut self, tag: u16) {
+        let untagged = self.0.addr().get() & ((1 << TAG_SHIFT) - 1);
+        let word = NonZeroUsize::new(untagged | usize::from(tag) << TAG_SHIFT);
+        self.0 = self.0.with_addr(word.expect("an address is not zero"));
+    }
+
+    /// Takes `new`'s contents, and keeps its own place in the table. Returns what it was.
+    fn swap_in(&mut self, mut new: Entry) -> Entry {
+        new.set_tag(self.tag());
+        new.set_parity(self.parity());
+        std::mem::replace(self, new)
+    }
+
+    /// Starts loading the entry into the cache. Most entries reach into a second line.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch(self.address());
+        prefetch(self.address().wrapping_add(55));
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        match self.form() {
+            Form::Packed(bytes) => {
+                let (key, value, _) = packed_offsets(header_of(bytes));
+                &bytes[key..value]
+            }
+            Form::Boxed(boxed) => &boxed.key,
+        }
+    }
+
+    #[inline]
+    pub fn value(&self) -> ValueRef<'_> {
+        match self.form() {
+            Form::Packed(bytes) => ValueRef::String(&bytes[packed_offsets(header_of(bytes)).1..]),
+            Form::Boxed(boxed) => boxed.value.borrow(),
+        }
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<UnixMillis> {
+        match self.form() {
+            Form::Packed(bytes) if bytes[0] & HAS_DEADLINE == 0 => None,
+            Form::Packed(bytes) => {
+                Some(UnixMillis(i64::from_le_bytes(*bytes[HEADER_SIZE..].first_chunk()?)))
+            }
+            Form::Boxed(boxed) => boxed.deadline,
+        }
+    }
+
+    /// One bit for snapshots, which tell by it whether they have saved the entry.
+    #[inline]
+    pub fn parity(&self) -> bool {
+        match self.form() {
+            Form::Packed(bytes) => bytes[0] & PARITY != 0,
+            Form::Boxed(boxed) => boxed.parity,
+        }
+    }
+
+    pub fn set_parity(&mut self, parity: bool) {
+        match self.form_mut() {
+            Form::Packed(bytes) => bytes[0] = bytes[0] & !PARITY | if parity { PARITY } else { 0 },
+            Form::Boxed(boxed) => boxed.parity = parity,
+        }
+    }
+
+    /// Replaces the value and the deadline, in place if they fit. Otherwise returns the old entry.
+    #[inline]
+    pub fn overwrite(
+        &mut self,
+        value: ValueRef<'_>,
+        deadline: Option<UnixMillis>,
+    ) -> Option<Entry> {
+        let ValueRef::String(new) = value;
+        if let Form::Packed(bytes) = self.form_mut()
+            && let (_, start, size) = packed_offsets(header_of(bytes))
+            && size - start == new.len()
+            && (bytes[0] & HAS_DEADLINE != 0) == deadline.is_some()
+        {
+            bytes[start..].copy_from_slice(new);
+            if deadline.is_some() {
+                self.set_deadline(deadline);
+            }
+            return None;
+        }
+        Some(self.swap_in(Entry::new(self.key(), value, deadline)))
+    }
+
+    pub fn set_deadline(&mut self, deadline: Option<UnixMillis>) {
+        match (self.form_mut(), deadline) {
+            (Form::Boxed(boxed), _) => boxed.deadline = deadline,
+            (Form::Packed(bytes), Some(deadline)) if bytes[0] & HAS_DEADLINE != 0 => {
+                bytes[HEADER_SIZE..][..DEADLINE_SIZE].copy_from_slice(&deadline.0.to_le_bytes());
+            }
+            (Form::Packed(_), _) => {
+                drop(self.swap_in(Entry::new(self.key(), self.value(), deadline)))
+            }
+        }
+    }
+
+    /// Changes the value. One that has outgrown `packed_limit` stays boxed, so that later edits do not
+    /// copy it.
+    pub fn edit<T>(&mut self, packed_limit: usize, edit: impl FnOnce(&mut Value) -> T) -> T {
+        if let Form::Boxed(boxed) = self.form_mut() {
+            return edit(&mut boxed.value);
+        }
+        let (mut value, deadline) = (self.value().to_owned(), self.deadline());
+        let result = edit(&mut value);
+        if value.borrow().size() <= packed_limit {
+            self.overwrite(value.borrow(), deadline);
+        } else {
+            self.swap_in(Entry::boxed(self.key(), value, deadline));
+        }
+        result
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // SAFETY: each form is freed once, the way it was allocated.
+        unsafe {
+            match self.raw_form() {
+                Form::Packed(bytes) => alloc::dealloc(bytes.cast(), packed_layout(bytes.len())),
+                Form::Boxed(boxed) => drop(Box::from_raw(boxed)),
+            }
+        }
+    }
+}
+
+/// Hints that `address` will be read soon. It does nothing on other processors.
+#[inline]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accepts any address, and has no effect that a program can see.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+}

@@ -1,0 +1,186 @@
+//! One array of the table: entries sorted by tag, each at or soon after the cell that its tag names.
+//!
+//! A tag is the 16 bits of the hash that follow the segment's prefix. Its home is proportional to it,
+//! so a segment can have any size and is resized without reading a single entry. Sizes step by about a
+//! fifth, as the allocator's do, which keeps a segment 70-87% full: about 10 bytes a key.
+
+use super::entry::{Entry, prefetch};
+
+/// A full segment of this size is split instead of grown, so no step moves more entries than this.
+const MAX_CELLS: usize = 1024;
+/// Cells left free at the end when rebuilding, for entries that are pushed past the last home.
+const END_ROOM: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Segment {
+    cells: Box<[Option<Entry>]>,
+    len: u16,
+    /// How many of the first cells can be a home.
+    homes: u16,
+    /// How many leading bits of the hash all its entries share.
+    pub depth: u8,
+}
+
+fn capacity(cells: usize) -> usize {
+    cells - cells / 8
+}
+
+/// The smallest size that holds `len` entries.
+fn cells_for(len: usize) -> usize {
+    let mut cells = 2;
+    while capacity(cells) < len {
+        cells += (1usize << cells.ilog2() >> 2).max(2);
+    }
+    cells
+}
+
+#[inline]
+fn home(tag: u16, homes: usize) -> usize {
+    (usize::from(tag) * homes) >> 16
+}
+
+impl Segment {
+    /// Lays out entries, which must be sorted by tag, with room for `extra` more.
+    fn build(entries: Vec<Entry>, extra: usize, depth: u8) -> Segment {
+        let (len, size) = (entries.len(), cells_for(entries.len() + extra));
+        let (mut homes, usable) = (size - 1, size - END_ROOM.min(size - len));
+        for (index, entry) in entries.iter().enumerate() {
+            while home(entry.tag(), homes) + (len - index) > usable {
+                homes -= 1;
+            }
+        }
+        let mut cells = Vec::with_capacity(size);
+        for entry in entries {
+            cells.resize_with(cells.len().max(home(entry.tag(), homes)), || None);
+            cells.push(Some(entry));
+        }
+        cells.resize_with(size, || None);
+        Segment { cells: cells.into(), len: len as u16, homes: homes as u16, depth }
+    }
+
+    fn take_entries(&mut self) -> Vec<Entry> {
+        let mut entries = Vec::with_capacity(self.len.into());
+        entries.extend(std::mem::take(&mut self.cells).into_iter().flatten());
+        entries
+    }
+
+    fn rebuild(&mut self, extra: usize) {
+        *self = Segment::build(self.take_entries(), extra, self.depth);
+    }
+
+    #[inline]
+    pub fn tag_of(&self, hash: u64) -> u16 {
+        (hash << self.depth >> 48) as u16
+    }
+
+    /// The first cell that is free or holds this tag or a greater one.
+    #[inline]
+    fn seek(&self, tag: u16) -> usize {
+        let mut index = home(tag, self.homes.into());
+        while self.get(index).is_some_and(|entry| entry.tag() < tag) {
+            index += 1;
+        }
+        index
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&Entry> {
+        self.cells.get(index)?.as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut Entry> {
+        self.cells.get_mut(index)?.as_mut()
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, mut is_wanted: impl FnMut(&Entry) -> bool) -> Option<usize> {
+        let tag = self.tag_of(hash);
+        let mut index = self.seek(tag);
+        while !is_wanted(self.get(index).filter(|entry| entry.tag() == tag)?) {
+            index += 1;
+        }
+        Some(index)
+    }
+
+    #[inline]
+    pub fn prefetch_cells(&self, hash: u64) {
+        let home = self.cells.as_ptr().wrapping_add(home(self.tag_of(hash), self.homes.into()));
+        prefetch(home);
+        prefetch(home.wrapping_add(7));
+    }
+
+    pub fn must_split(&self) -> bool {
+        usize::from(self.len) >= capacity(MAX_CELLS)
+    }
+
+    pub fn insert(&mut self, hash: u64, mut entry: Entry) -> usize {
+        entry.set_tag(self.tag_of(hash));
+        if usize::from(self.len) == capacity(self.cells.len()) {
+            self.rebuild(1);
+        }
+        loop {
+            let index = self.seek(entry.tag());
+            match self.cells[index..].iter().position(Option::is_none) {
+                Some(free) => {
+                    self.cells[index..=index + free].rotate_right(1);
+                    self.cells[index] = Some(entry);
+                    self.len += 1;
+                    return index;
+                }
+                None => self.rebuild(1),
+            }
+        }
+    }
+
+    pub fn remove(&mut self, index: usize) -> Option<Entry> {
+        let entry = self.cells[index].take()?;
+        let homes = self.homes.into();
+        let displaced =
+            |&next: &usize| self.get(next).is_some_and(|it| home(it.tag(), homes) < next);
+        let run = (index + 1..).take_while(displaced).count();
+        self.cells[index..=index + run].rotate_left(1);
+        self.len -= 1;
+        if usize::from(self.len) * 3 < self.cells.len() && self.cells.len() > 4 {
+            self.rebuild(usize::from(self.len) / 2);
+        }
+        Some(entry)
+    }
+
+    /// Keeps the entries whose next hash bit is zero, and returns the others.
+    pub fn split(&mut self, hash_of: impl Fn(&Entry) -> u64) -> Segment {
+        let mut low = self.take_entries();
+        low.iter().for_each(Entry::prefetch);
+        let mut high = low.split_off(low.partition_point(|entry| entry.tag() < 1 << 15));
+        self.depth += 1;
+        for half in [&mut low, &mut high] {
+            half.iter_mut().for_each(|entry| entry.set_tag(self.tag_of(hash_of(entry))));
+            half.sort_by_key(Entry::tag);
+        }
+        *self = Segment::build(low, 1, self.depth);
+        Segment::build(high, 1, self.depth)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.cells.iter().flatten()
+    }
+
+    /// Visits entries from `tag` on, until `budget` is used up and the tag changes. Returns the next tag.
+    pub fn scan(
+        &mut self,
+        tag: u16,
+        budget: &mut usize,
+        mut visit: impl FnMut(&mut Entry),
+    ) -> Option<u16> {
+        let (start, mut last) = (self.seek(tag), None);
+        self.cells[start..].iter().flatten().take(*budget).for_each(Entry::prefetch);
+        for entry in self.cells[start..].iter_mut().flatten() {
+            if *budget == 0 && last != Some(entry.tag()) {
+                return Some(entry.tag());
+            }
+            (*budget, last) = (budget.saturating_sub(1), Some(entry.tag()));
+            visit(entry);
+        }
+        None
+    }
+}

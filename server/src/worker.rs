@@ -1,0 +1,62 @@
+//! Workers: one runtime with one thread each, so that a request is read, executed and answered without
+//! changing threads. Any worker may touch any slot; the slots' locks keep them apart.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use slotraft_cluster::Lobby;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::server::Server;
+use crate::stats::Meter;
+
+pub struct Worker {
+    runtime: Runtime,
+    pub lobby: Arc<Lobby>,
+    pub meter: Arc<Meter>,
+    connections: AtomicUsize,
+}
+
+impl Worker {
+    pub fn start(server: &Server, number: usize) -> io::Result<Arc<Worker>> {
+        // The multi-thread flavour, although it has one thread, since only that one can hand its other
+        // tasks on when one of them has to block.
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(1)
+            .thread_name(format!("worker-{number}"))
+            .enable_all()
+            .build()?;
+        let (lobby, meter) = (server.shard.lobby(runtime.handle()), server.stats.new_meter());
+        Ok(Arc::new(Worker { runtime, lobby, meter, connections: AtomicUsize::new(0) }))
+    }
+
+    pub fn load(&self) -> usize {
+        self.connections.load(Relaxed)
+    }
+
+    pub fn adopt(
+        self: &Arc<Self>,
+        server: Arc<Server>,
+        socket: std::net::TcpStream,
+        peer: SocketAddr,
+    ) {
+        let (worker, id) = (self.clone(), server.client_connected());
+        self.connections.fetch_add(1, Relaxed);
+        self.runtime.spawn(async move {
+            let served = async {
+                let client = Client::new(server.clone(), id, peer, socket.local_addr()?);
+                Connection::new(client, worker.clone(), socket.try_into()?).serve().await
+            };
+            if let Err(error) = served.await {
+                tracing::debug!("Closed the connection of {peer}: {error}");
+            }
+            worker.connections.fetch_sub(1, Relaxed);
+            server.client_disconnected();
+        });
+    }
+}
