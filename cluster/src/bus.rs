@@ -5,6 +5,7 @@
 //! raw bytes that only log batches and snapshots use. Buffers grow as bytes arrive, not as claimed.
 
 use std::io;
+use std::net::SocketAddr;
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
@@ -37,8 +38,14 @@ pub enum Hello {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Purpose {
     Heartbeats,
+    Raft,
     Requests,
     Replication,
+}
+
+/// Whether protected mode lets a client or peer in.
+pub fn is_same_machine(peer: SocketAddr) -> bool {
+    peer.ip().to_canonical().is_loopback()
 }
 
 pub fn invalid(cause: impl Into<String>) -> io::Error {
@@ -93,8 +100,21 @@ impl Connection {
         admitted.map_err(invalid)
     }
 
+    /// Turns a peer away, and waits for it to hang up so that the reason reaches it.
+    pub async fn refuse(mut self, reason: &str) -> io::Result<()> {
+        self.send(&Err::<(), _>(reason)).await?;
+        tokio::io::copy(&mut self.reader.socket.take(READ_SIZE as u64), &mut tokio::io::sink())
+            .await?;
+        Err(invalid(reason))
+    }
+
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.writer.write_all(&frame(message, 0)).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<T> {
+        self.send(request).await?;
+        self.reader.receive().await
     }
 
     /// Detaches a connection that has just been accepted, so that another runtime can take it.

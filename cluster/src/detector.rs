@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::Moment;
 use crate::ids::{Epoch, NodeId, ShardId};
 use crate::replication::{Condition, PROMISE};
-use crate::topology::{ShardRecord, Topology};
+use crate::topology::{Change, Grounds, Refusal, ShardRecord, Topology};
 
 /// What a node tells those who watch it, every [`crate::replication::BEAT`] and when its mind changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,10 +136,34 @@ impl Detector {
         self.contacts.get(&node)?.last.as_ref().filter(|_| !self.suspicions.nodes.contains(&node))
     }
 
+    pub fn has_heard(&self, node: NodeId) -> bool {
+        self.contacts.get(&node).is_some_and(|contact| contact.last.is_some())
+    }
+
     pub fn observe(&self, shard: &ShardRecord) -> Observation {
         let others = shard.members.iter().filter(|&&node| node != self.me);
         let peers = others.filter_map(|&node| Some((node, self.alive(node)?.condition)));
         Observation { suspicions: self.suspicions.clone(), peers: peers.collect() }
+    }
+
+    /// The Raft leader's check of a replicator's request: it must still apply, and a claim that the
+    /// primary is down must be the voters' verdict.
+    pub fn check(
+        &self,
+        change: &Change,
+        topology: &Topology,
+        voters: &BTreeSet<NodeId>,
+    ) -> Result<(), Refusal> {
+        topology.clone().apply(change)?;
+        match change {
+            Change::Promote { shard, promotion, .. }
+                if promotion.grounds == Grounds::PrimaryDown
+                    && !self.verdict(voters).offices.contains(&topology.shards[shard].epoch) =>
+            {
+                Err(Refusal::NotAgreed)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What a majority of `voters` suspect.

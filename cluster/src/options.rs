@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use slotraft_proto::aof::Fsync;
 
-use crate::topology::Address;
-
 /// Settings that are fixed at start-up.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -14,8 +12,6 @@ pub struct Options {
     pub snapshot_name: String,
     pub aof_dir_name: String,
     pub aof_name: String,
-    /// How others reach this node, or `None` for a lone server. An empty host is learned on meeting.
-    pub address: Option<Address>,
 }
 
 /// Settings that can change while the node runs.

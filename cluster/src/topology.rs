@@ -168,10 +168,6 @@ impl Topology {
         self.shards.values().map(|shard| shard.slots.len()).sum::<usize>() == SLOT_COUNT
     }
 
-    pub(crate) fn by_raft_id(&self, raft_id: RaftId) -> Option<NodeId> {
-        self.nodes.iter().find(|(_, node)| node.raft_id == raft_id).map(|(id, _)| *id)
-    }
-
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
         match change {
             Change::AddNode { id, node, shard, slots } => {
@@ -188,7 +184,9 @@ impl Topology {
                 node.address = address.clone();
             }
             Change::AddSlots { node, slots } => {
-                self.check_free(slots)?;
+                // Its own slots are let through, so that the request is harmless to repeat.
+                let own = self.shard_of_mut(*node)?.slots.clone();
+                self.check_free(&slots.iter().filter(|&slot| !own.contains(slot)).collect())?;
                 let shard = self.shard_of_mut(*node)?;
                 if shard.primary != *node {
                     return Err(Refusal::SlotsForReplica);
@@ -211,7 +209,7 @@ impl Topology {
         Ok(())
     }
 
-    fn check_free(&self, slots: &SlotSet) -> Result<(), Refusal> {
+    pub(crate) fn check_free(&self, slots: &SlotSet) -> Result<(), Refusal> {
         let busy = slots.iter().find(|&slot| self.owner(slot).is_some());
         busy.map_or(Ok(()), |slot| Err(Refusal::SlotBusy(slot)))
     }

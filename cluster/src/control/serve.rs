@@ -1,0 +1,103 @@
+//! Both ends of a bus connection: dialling a member, and answering whoever dials us.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use super::Cluster;
+use crate::bus::{Connection, Hello, Purpose, is_same_machine};
+use crate::ids::NodeId;
+use crate::replication::Event;
+use crate::topology::Change;
+
+/// A connection that has nothing to ask for this long is closed, in case its other end is gone.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to pause after a failed accept, which usually means no file descriptor is free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+const PROTECTED: &str =
+    "that node is in protected mode, and accepts peers only from its own machine";
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// To the Raft leader.
+    Propose(Change),
+    /// To the sender's primary.
+    HandOver,
+}
+
+impl Cluster {
+    pub(super) async fn dial(&self, to: NodeId, purpose: Purpose) -> io::Result<Connection> {
+        let group = self.group();
+        let (cluster, topology) = (group.identity.cluster, group.topology());
+        let node = topology.nodes.get(&to).ok_or(io::ErrorKind::NotFound)?;
+        Connection::dial(&node.address, Hello::Member { cluster, from: self.me, to, purpose }).await
+    }
+
+    pub(super) async fn accept_peers(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, address)) => {
+                    let cluster = self.clone();
+                    tokio::spawn(async move {
+                        if let Err(error) = cluster.serve(stream, address).await {
+                            tracing::debug!("Closed the bus connection of {address}: {error}");
+                        }
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!("Cannot accept a peer: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn serve(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+        let mut peer = Connection::new(stream)?;
+        if self.shard.tuning().protected && !is_same_machine(address) {
+            // Nothing that it sends is decoded.
+            return timeout(HELLO_TIMEOUT, peer.refuse(PROTECTED)).await?;
+        }
+        let admit = |hello| match hello {
+            Hello::Member { cluster, to, .. }
+                if (cluster, to) != (self.group().identity.cluster, self.me) =>
+            {
+                Err("that address now belongs to another node or cluster".to_owned())
+            }
+            _ => Ok(()),
+        };
+        let Hello::Member { from, purpose, .. } =
+            timeout(HELLO_TIMEOUT, peer.accept(admit)).await??
+        else {
+            return self.answer_stranger(peer).await;
+        };
+        match purpose {
+            Purpose::Heartbeats => self.receive_heartbeats(from, peer).await.map(drop),
+            Purpose::Raft => self.answer_raft(peer).await.map(drop),
+            Purpose::Requests => match timeout(HELLO_TIMEOUT, peer.reader.receive()).await?? {
+                Request::Propose(change) => peer.send(&self.decide(change).await).await,
+                Request::HandOver => {
+                    self.shard.step(Event::HandOver(from));
+                    peer.send(&()).await
+                }
+            },
+            Purpose::Replication => peer.into_std().map(|stream| self.shard.accept_link(stream)),
+        }
+    }
+
+    async fn answer_raft(&self, mut peer: Connection) -> io::Result<Infallible> {
+        let group = self.group();
+        loop {
+            let request = timeout(IDLE_TIMEOUT, peer.reader.receive()).await??;
+            group.answer(request, &mut peer).await?;
+        }
+    }
+}

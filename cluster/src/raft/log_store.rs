@@ -1,0 +1,191 @@
+//! The Raft log and vote, in one append-only file that is mirrored in memory.
+//!
+//! After the header, each record is its length and CRC-32 (little-endian) and one bincode [`Record`].
+//! Each is synced before the next is written, so only the last can be torn, and the commit pointer
+//! never passes the entries. Syncing that pointer too means a node's topology never moves back.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::RangeBounds;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use super::Types;
+use crate::codec;
+use crate::files::{self, about, damaged};
+
+/// The digit is the format's version.
+const HEADER: &[u8] = b"slotraft raft log 1\n";
+
+#[derive(Serialize, Deserialize)]
+enum Record {
+    Vote(VoteOf<Types>),
+    Committed(Option<LogIdOf<Types>>),
+    Append(Vec<EntryOf<Types>>),
+    TruncateAfter(Option<LogIdOf<Types>>),
+    Purge(LogIdOf<Types>),
+}
+
+#[derive(Default)]
+struct Log {
+    vote: Option<VoteOf<Types>>,
+    committed: Option<LogIdOf<Types>>,
+    purged: Option<LogIdOf<Types>>,
+    entries: BTreeMap<u64, EntryOf<Types>>,
+}
+
+impl Log {
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Vote(vote) => self.vote = Some(vote),
+            Record::Committed(committed) => self.committed = committed,
+            Record::Append(entries) => {
+                self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it)))
+            }
+            Record::TruncateAfter(last) => {
+                drop(self.entries.split_off(&last.map_or(0, |id| id.index + 1)))
+            }
+            Record::Purge(last) => {
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.purged = Some(last);
+            }
+        }
+    }
+
+    /// The shortest file that holds this log.
+    fn to_file(&self) -> Vec<u8> {
+        let records = (self.vote.map(Record::Vote).into_iter())
+            .chain(self.purged.map(Record::Purge))
+            .chain(self.entries.values().map(|entry| Record::Append(vec![entry.clone()])))
+            .chain([Record::Committed(self.committed)]);
+        HEADER.iter().copied().chain(records.flat_map(|record| frame(&record))).collect()
+    }
+}
+
+fn frame(record: &Record) -> Vec<u8> {
+    let mut body = vec![];
+    codec::encode_into(record, &mut body);
+    [&(body.len() as u32).to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body[..]].concat()
+}
+
+/// The body of the record that `bytes` start with, if it is whole, and what follows it.
+fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&len, rest) = bytes.split_first_chunk()?;
+    let (&checksum, rest) = rest.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(len) as usize)?;
+    (!body.is_empty() && crc32fast::hash(body) == u32::from_le_bytes(checksum))
+        .then_some((body, rest))
+}
+
+#[derive(Clone)]
+pub struct LogStore {
+    path: PathBuf,
+    file: Arc<File>,
+    log: Arc<Mutex<Log>>,
+}
+
+impl LogStore {
+    pub fn open(path: PathBuf) -> io::Result<LogStore> {
+        let (contents, mut log) = (files::read(&path)?.unwrap_or(HEADER.to_vec()), Log::default());
+        let unknown = || damaged(&path, 0, "not a Raft log of this version");
+        let mut rest = contents.strip_prefix(HEADER).ok_or_else(unknown)?;
+        while let Some((body, after)) = unframe(rest) {
+            log.apply(codec::decode(body).map_err(about(&path))?);
+            rest = after;
+        }
+        if (1..rest.len()).any(|skipped| unframe(&rest[skipped..]).is_some()) {
+            return Err(damaged(
+                &path,
+                (contents.len() - rest.len()) as u64,
+                "a record is damaged",
+            ));
+        }
+        let file = Arc::new(files::replace(&path, &log.to_file())?);
+        Ok(LogStore { path, file, log: Arc::new(Mutex::new(log)) })
+    }
+
+    /// The disk is used from another thread, since this one also sends the heartbeats.
+    async fn write(&mut self, record: Record) -> io::Result<()> {
+        let (file, bytes) = (self.file.clone(), frame(&record));
+        let written =
+            spawn_blocking(move || (&*file).write_all(&bytes).and_then(|()| file.sync_data()));
+        written.await?.map_err(about(&self.path))?;
+        self.log.lock().apply(record);
+        Ok(())
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<EntryOf<Types>>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let log = self.log.lock();
+        Ok(log
+            .entries
+            .iter()
+            .filter(|(index, _)| range.contains(index))
+            .map(|(_, it)| it.clone())
+            .collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.log.lock().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = LogStore;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let log = self.log.lock();
+        let last_log_id =
+            log.entries.last_key_value().map(|(_, entry)| entry.log_id).or(log.purged);
+        Ok(LogState { last_purged_log_id: log.purged, last_log_id })
+    }
+
+    async fn get_log_reader(&mut self) -> LogStore {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        self.write(Record::Vote(*vote)).await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.write(Record::Committed(committed)).await
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
+        Ok(self.log.lock().committed)
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+    {
+        self.write(Record::Append(entries.into_iter().collect())).await?;
+        flushed.io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.write(Record::TruncateAfter(last)).await
+    }
+
+    async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
+        self.log.lock().apply(Record::Purge(last));
+        let (path, contents) = (self.path.clone(), self.log.lock().to_file());
+        self.file = Arc::new(spawn_blocking(move || files::replace(&path, &contents)).await??);
+        Ok(())
+    }
+}

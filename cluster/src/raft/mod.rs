@@ -1,0 +1,203 @@
+//! The Raft group that keeps the [`Topology`]. Everything that names openraft is in this folder.
+//!
+//! Data never passes through here: the group commits only who owns what, a few entries per failover.
+
+mod log_store;
+mod network;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{ClientWriteError, RaftError};
+use openraft::{ChangeMembers, Config, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::files;
+use crate::ids::{ClusterId, NodeId};
+use crate::topology::{Address, Change, RaftId, Refusal, Topology};
+use log_store::LogStore;
+use network::Network;
+use state_machine::StateMachine;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Change,
+        R = Result<(), Refusal>,
+        NodeId = RaftId,
+        Node = Member,
+);
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// How to reach a member that the applied topology does not show yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: NodeId,
+    pub address: Address,
+}
+
+/// A node's name, and its place in a group.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: NodeId,
+    pub cluster: ClusterId,
+    pub raft_id: RaftId,
+    /// Whether it starts the group, rather than waiting to hear from it.
+    pub founder: bool,
+}
+
+/// The state that this node has applied.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub index: u64,
+    pub topology: Arc<Topology>,
+    pub voters: BTreeSet<NodeId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProposalError {
+    Refused(Refusal),
+    /// Nothing was proposed. This is who leads, if known.
+    NotLeader(Option<NodeId>),
+    /// It may yet be committed.
+    Unknown,
+}
+
+/// The group's members as its leader sees them.
+pub struct Roster {
+    pub members: BTreeSet<RaftId>,
+    /// During a change of voters, those that it leads to.
+    pub voters: BTreeSet<RaftId>,
+    pub changing: bool,
+    /// Those that have the whole log.
+    pub current: BTreeSet<RaftId>,
+}
+
+pub struct Group {
+    pub identity: Identity,
+    pub applied: watch::Receiver<Applied>,
+    raft: openraft::Raft<Types, StateMachine>,
+}
+
+/// A follower campaigns 300-400 ms after it last heard the leader. That is within
+/// `cluster-node-timeout`, so a primary that also led Raft takes no longer to replace.
+fn config() -> Config {
+    Config {
+        heartbeat_interval: 30,
+        election_timeout_min: 100,
+        election_timeout_max: 200,
+        enable_pre_vote: Some(true),
+        quorum_loss_probe_interval: Some(400),
+        backoff: Some("20ms 40ms ...100ms".into()),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(512),
+        max_in_snapshot_log_to_keep: 128,
+        ..Config::default()
+    }
+}
+
+impl Group {
+    /// Starts this node's part of the group, and deletes the files of any group that it was in before.
+    pub async fn open(dir: &Path, identity: Identity) -> io::Result<Group> {
+        let stem = format!("raft-{:016x}", identity.raft_id);
+        files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
+        let log = LogStore::open(dir.join(format!("{stem}.log")))?;
+        let (machine, applied) = StateMachine::open(dir.join(format!("{stem}.snapshot")))?;
+        let network = Network { identity, applied: applied.clone() };
+        let config = Arc::new(config().validate().map_err(io::Error::other)?);
+        let raft = openraft::Raft::new(identity.raft_id, config, network, log, machine);
+        let raft = raft.await.map_err(io::Error::other)?;
+        if identity.founder && !raft.is_initialized().await.map_err(io::Error::other)? {
+            let me = Member { id: identity.node, address: Address::default() };
+            raft.initialize(BTreeMap::from([(identity.raft_id, me)]))
+                .await
+                .map_err(io::Error::other)?;
+        }
+        Ok(Group { identity, applied, raft })
+    }
+
+    pub async fn shut_down(&self) {
+        let _ = self.raft.shutdown().await;
+    }
+
+    /// Why the group has stopped on this node, if it has. A storage error does that.
+    pub fn failure(&self) -> io::Result<()> {
+        match &self.raft.metrics().borrow_watched().running_state {
+            Ok(()) | Err(openraft::errors::Fatal::Stopped) => Ok(()),
+            Err(fatal) => Err(io::Error::other(fatal.clone())),
+        }
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.applied.borrow().topology.clone()
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        Some(metrics.membership_config.get_node(&metrics.current_leader?)?.id)
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leader() == Some(self.identity.node)
+    }
+
+    /// On the leader, commits a change and returns its index.
+    pub async fn propose(&self, change: Change) -> Result<u64, ProposalError> {
+        match self.raft.client_write(change).await {
+            Ok(response) => {
+                response.data.map(|()| response.log_id.index).map_err(ProposalError::Refused)
+            }
+            Err(RaftError::APIError(ClientWriteError::ForwardToLeader(to))) => {
+                Err(ProposalError::NotLeader(to.leader_node.map(|member| member.id)))
+            }
+            Err(_) => Err(ProposalError::Unknown),
+        }
+    }
+
+    /// `None` unless this node leads.
+    pub fn roster(&self) -> Option<Roster> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let configs = metrics.membership_config.get_joint_config();
+        let matched = metrics.replication.as_ref()?.iter();
+        let current = matched.filter(|(_, at)| at.map(|at| at.index) >= metrics.last_log_index);
+        Some(Roster {
+            members: metrics.membership_config.nodes().map(|(&id, _)| id).collect(),
+            voters: configs.last()?.clone(),
+            changing: configs.len() > 1,
+            current: current.map(|(&id, _)| id).collect(),
+        })
+    }
+
+    pub async fn add_learners(&self, learners: BTreeMap<RaftId, Member>) -> io::Result<()> {
+        self.change_members(ChangeMembers::AddNodes(learners)).await
+    }
+
+    pub async fn remove_learners(&self, learners: BTreeSet<RaftId>) -> io::Result<()> {
+        self.change_members(ChangeMembers::RemoveNodes(learners)).await
+    }
+
+    /// Former voters stay as learners.
+    pub async fn set_voters(&self, voters: BTreeSet<RaftId>) -> io::Result<()> {
+        self.change_members(ChangeMembers::ReplaceAllVoters(voters)).await
+    }
+
+    async fn change_members(&self, change: ChangeMembers<RaftId, Member>) -> io::Result<()> {
+        self.raft.change_membership(change, true).await.map(drop).map_err(io::Error::other)
+    }
+
+    pub async fn pass_leadership(&self, to: RaftId) -> io::Result<()> {
+        self.raft.trigger().transfer_leader(to).await.map_err(io::Error::other)
+    }
+}
