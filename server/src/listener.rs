@@ -109,7 +109,7 @@ fn admit(
 }
 
 fn refusal(config: &Config, peer: SocketAddr, clients: usize) -> Option<&'static str> {
-    if config.protected_mode && !peer.ip().to_canonical().is_loopback() {
+    if config.protected_mode && !slotraft_cluster::is_same_machine(peer) {
         return Some(PROTECTED);
     }
     (clients >= config.maxclients).then_some(FULL)

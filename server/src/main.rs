@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use clap::Parser;
+use slotraft::admin::local;
 use slotraft::config::Settings;
 
 #[global_allocator]
@@ -34,6 +36,7 @@ fn run() -> anyhow::Result<()> {
     match args.first().map(String::as_str) {
         Some("-h" | "--help") => println!("{USAGE}"),
         Some("-v" | "--version") => println!("slotraft {}", env!("CARGO_PKG_VERSION")),
+        Some("local") => local::run(&local::Options::parse_from(args))?,
         _ => slotraft::startup::run(Settings::load(args)?)?,
     }
     Ok(())

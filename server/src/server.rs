@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
-use slotraft_cluster::{Shard, Tuning};
+use slotraft_cluster::{Cluster, Shard, Tuning};
 
 use crate::config::{Config, SetError, Settings};
 use crate::keyspace::Keyspace;
@@ -17,6 +17,8 @@ pub struct Server {
     pub settings: Settings,
     pub keyspace: Arc<Keyspace>,
     pub shard: Arc<Shard>,
+    /// `None` on a lone server.
+    pub cluster: Option<Arc<Cluster>>,
     pub persistence: Persistence,
     pub stats: Stats,
     pub started: Instant,
@@ -35,11 +37,13 @@ impl Server {
         keyspace: Arc<Keyspace>,
         stats: Stats,
         shard: Arc<Shard>,
+        cluster: Option<Arc<Cluster>>,
     ) -> Server {
         Server {
             settings,
             keyspace,
             shard,
+            cluster,
             persistence: Persistence::new(stats.total().changes),
             stats,
             started: Instant::now(),

@@ -26,7 +26,11 @@ impl Server {
         let _stopping = self.stopping.lock().await;
         let config = self.settings.current();
         tracing::info!("Shutting down");
-        self.shard.retire(!how.now && !config.shutdown_timeout.is_zero()).await;
+        let hand_over = !how.now && !config.shutdown_timeout.is_zero();
+        self.shard.retire(hand_over).await;
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| hand_over) {
+            cluster.step_aside().await;
+        }
 
         let (server, save) = (self.clone(), how.save.unwrap_or(!config.save.is_empty()));
         let saved = tokio::task::spawn_blocking(move || {

@@ -2,14 +2,16 @@
 
 use std::convert::Infallible;
 use std::fs::{File, TryLockError};
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use slotraft_cluster::{Options, Shard};
+use slotraft_cluster::{Address, Cluster, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Settings};
@@ -52,10 +54,12 @@ fn daemonize() -> anyhow::Result<()> {
 
 fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
     let config = settings.current();
-    let _folder_lock = lock_folder(&config)?;
+    let _folder_lock = lock_folder(&config.dir)?;
     announce(&settings);
     allow_open_files(config.maxclients as u64 + RESERVED_FILES);
     let client_sockets = Bound::new(&config, config.port)?;
+    let bus_sockets =
+        config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
 
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
     let store = Arc::new(Store::new(keyspace.clone(), stats.new_meter()));
@@ -64,13 +68,25 @@ fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
         snapshot_name: config.dbfilename.clone(),
         aof_dir_name: config.appenddirname.clone(),
         aof_name: config.appendfilename.clone(),
-        address: None,
     };
     let loading = Instant::now();
-    let shard = Shard::alone(options, tuning(&config), store)?;
+    let (shard, cluster) = if config.cluster_enabled {
+        let cluster = Cluster::open(options, tuning(&config), store, announced_address(&config))?;
+        (cluster.shard().clone(), Some(cluster))
+    } else {
+        (Shard::alone(options, tuning(&config), store)?, None)
+    };
     tracing::info!("Loaded the data in {} ms", loading.elapsed().as_millis());
+    if let Some((cluster, sockets)) = cluster.as_ref().zip(bus_sockets) {
+        cluster.listen(sockets.listen()?)?;
+        tracing::info!(
+            "This is cluster node {}, with its bus on port {}",
+            cluster.id(),
+            config.bus_port()
+        );
+    }
 
-    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard));
+    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard, cluster));
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     let expiring = server.clone();
@@ -101,10 +117,29 @@ fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
     })
 }
 
+/// The host is left empty, to be learned from the first peer, if the node listens on every address.
+fn announced_address(config: &Config) -> Address {
+    let bound = Vec::from_iter(config.bind.iter().filter_map(|it| it.host.parse::<IpAddr>().ok()));
+    let specific = bound
+        .iter()
+        .min_by_key(|ip| ip.is_loopback())
+        .filter(|_| !bound.iter().any(IpAddr::is_unspecified));
+    let or_default =
+        |announced: u16, default: u16| if announced == 0 { default } else { announced };
+    Address {
+        host: match config.cluster_announce_ip.as_str() {
+            "" => specific.map(IpAddr::to_string).unwrap_or_default(),
+            announced => announced.to_owned(),
+        },
+        port: or_default(config.cluster_announce_port, config.port),
+        bus_port: or_default(config.cluster_announce_bus_port, config.bus_port()),
+    }
+}
+
 /// The lock is on the folder itself and ends with the process, so none is ever left behind.
-fn lock_folder(config: &Config) -> anyhow::Result<File> {
-    let dir = config.dir.display();
-    let folder = File::open(&config.dir).with_context(|| format!("cannot open {dir}"))?;
+pub(crate) fn lock_folder(path: &Path) -> anyhow::Result<File> {
+    let dir = path.display();
+    let folder = File::open(path).with_context(|| format!("cannot open {dir}"))?;
     match folder.try_lock() {
         Ok(()) => Ok(folder),
         Err(TryLockError::WouldBlock) => {

@@ -1,0 +1,4 @@
+//! The subcommands that operate a cluster from outside, through the same commands as any client.
+
+mod client;
+pub mod local;
