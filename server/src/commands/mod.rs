@@ -7,4 +7,5 @@ mod string;
 
 use crate::command::Family;
 
-pub static FAMILIES: &[Family] = &[string::FAMILY, key::FAMILY, connection::FAMILY];
+pub static FAMILIES: &[Family] =
+    &[string::FAMILY, key::FAMILY, key::DATABASE_FAMILY, connection::FAMILY];

@@ -1,19 +1,37 @@
-//! Commands on keys of any type.
+//! Commands on keys of any type, and on whole databases.
 
-use crate::command::*;
-use crate::keyspace::Db;
+mod database;
+pub mod deadline;
+mod expire;
+mod presence;
+mod ttl;
 
-pub const FAMILY: Family = Family { group: "generic", commands: &[DEL] };
+use crate::command::Family;
 
-const DEL: Command = Command::new("del", del)
-    .summary("Deletes keys, and counts those that existed.")
-    .arity(Arity::AtLeast(2))
-    .flags(&[Flag::Write])
-    .acl(&[Acl::Keyspace])
-    .keys(&[KeySpec::from(1, &[KeyUse::Rm, KeyUse::Delete])])
-    .tips(&["request_policy:multi_shard", "response_policy:agg_sum"])
-    .args(&[Arg::key("key").multiple()]);
+pub const FAMILY: Family = Family {
+    group: "generic",
+    commands: &[
+        presence::DEL,
+        presence::UNLINK,
+        presence::EXISTS,
+        presence::TOUCH,
+        presence::TYPE,
+        expire::EXPIRE,
+        expire::PEXPIRE,
+        expire::EXPIREAT,
+        expire::PEXPIREAT,
+        expire::PERSIST,
+        ttl::TTL,
+        ttl::PTTL,
+        ttl::EXPIRETIME,
+        ttl::PEXPIRETIME,
+        database::KEYS,
+        database::SCAN,
+    ],
+};
 
-fn del(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.count(args.filter(|key| db.remove(key)).count()))
-}
+/// Redis files these with the server's commands.
+pub const DATABASE_FAMILY: Family = Family {
+    group: "server",
+    commands: &[database::DBSIZE, database::FLUSHDB, database::FLUSHALL],
+};

@@ -1,37 +1,83 @@
-//! Strings.
+//! Strings: byte strings, which some commands read as numbers.
+//!
+//! A write whose outcome rests on the clock or on float arithmetic is logged as that outcome, by
+//! [`store`], so that replicas and restarts come to the same bytes. `tests/tests/replay.rs` checks it.
 
-use crate::command::*;
+mod compare;
+mod get;
+mod incr;
+mod increx;
+mod lcs;
+mod multiple;
+mod options;
+mod range;
+mod set;
+
+use super::key::deadline;
+use crate::command::{CommandError, Family};
 use crate::keyspace::{Db, Expiry};
+use crate::table::Entry;
 use crate::value::ValueRef;
 
-pub const FAMILY: Family = Family { group: "string", commands: &[GET, SET] };
+pub const FAMILY: Family = Family {
+    group: "string",
+    commands: &[
+        get::GET,
+        get::GETDEL,
+        get::GETEX,
+        set::SET,
+        set::SETNX,
+        set::SETEX,
+        set::PSETEX,
+        set::GETSET,
+        multiple::MGET,
+        multiple::MSET,
+        multiple::MSETNX,
+        multiple::MSETEX,
+        compare::DIGEST,
+        compare::DELEX,
+        range::STRLEN,
+        range::GETRANGE,
+        range::SUBSTR,
+        range::APPEND,
+        range::SETRANGE,
+        incr::INCR,
+        incr::DECR,
+        incr::INCRBY,
+        incr::DECRBY,
+        incr::INCRBYFLOAT,
+        increx::INCREX,
+        lcs::LCS,
+    ],
+};
 
-const GET: Command = Command::new("get", get)
-    .summary("Returns the string that a key holds.")
-    .arity(Arity::Exactly(2))
-    .flags(&[Flag::ReadOnly, Flag::Fast])
-    .acl(&[Acl::String])
-    .keys(&[KeySpec::at(1, &[KeyUse::Ro, KeyUse::Access])])
-    .args(&[Arg::key("key")]);
-
-fn get(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(match db.get(args.bytes()?).map(|entry| entry.value()) {
-        Some(ValueRef::String(bytes)) => reply.bulk(bytes),
-        None => reply.null(),
-    })
+/// The string that a lookup found. Every command here reads values through this, so it is the one
+/// place to refuse another type.
+#[inline]
+fn string_of(entry: Option<&Entry>) -> Result<Option<&[u8]>, CommandError> {
+    match entry.map(Entry::value) {
+        Some(ValueRef::String(bytes)) => Ok(Some(bytes)),
+        None => Ok(None),
+    }
 }
 
-const SET: Command = Command::new("set", set)
-    .summary("Stores a string under a key, whatever the key held.")
-    .arity(Arity::AtLeast(3))
-    .flags(&[Flag::Write, Flag::DenyOom])
-    .acl(&[Acl::String])
-    .keys(&[KeySpec::at(1, &[KeyUse::Rw, KeyUse::Access, KeyUse::Update, KeyUse::VariableFlags])])
-    .args(&[Arg::key("key"), Arg::string("value")]);
-
-fn set(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let (key, value) = (args.bytes()?, args.bytes()?);
-    args.end()?;
-    db.set(key, ValueRef::String(value), Expiry::Never);
-    Ok(reply.ok())
+/// Stores a string and logs a `SET` without conditions, or deletes the key if its deadline is due.
+fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
+    if matches!(expiry, Expiry::At(deadline) if db.is_due(deadline)) {
+        return deadline::delete(db, key);
+    }
+    db.set(key, ValueRef::String(value), expiry);
+    match expiry {
+        Expiry::Never => db.log_as(&[b"SET", key, value]),
+        Expiry::Keep => db.log_as(&[b"SET", key, value, b"KEEPTTL"]),
+        Expiry::At(deadline) => {
+            db.log_as(&[
+                b"SET",
+                key,
+                value,
+                b"PXAT",
+                itoa::Buffer::new().format(deadline.0).as_bytes(),
+            ]);
+        }
+    }
 }
