@@ -1,6 +1,7 @@
 //! Support for tests that run against real server processes.
 
 pub mod client;
+pub mod cluster;
 pub mod port;
 pub mod server;
 pub mod tools;
@@ -8,5 +9,6 @@ pub mod transcript;
 pub mod value;
 
 pub use client::Client;
+pub use cluster::Cluster;
 pub use server::{Server, wait_until};
 pub use value::Value;
