@@ -1,7 +1,7 @@
 //! Reading and storing several strings at one instant. Each write is one command in the log, so a
 //! replica never shows part of it.
 
-use super::options::{Lifetime, Options, TIME_OR_KEEPTTL};
+use super::options::{Options, TIME_OR_KEEPTTL};
 use super::string_of;
 use crate::command::*;
 use crate::keyspace::{Db, Expiry};
@@ -79,16 +79,14 @@ pub const MSETEX: Command = Command::new("msetex", msetex)
 
 fn msetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let pairs = Pairs::counted(&mut args)?;
-    let Options { must_exist, lifetime, comparison: None, get: false } = Options::parse(args)?
-    else {
+    let options = Options::parse(args)?;
+    if options.get || options.comparison.is_some() {
         return Err(CommandError::SYNTAX);
-    };
-    let expiry = match lifetime {
-        None => Expiry::Never,
-        Some(Lifetime::Persist) => return Err(CommandError::SYNTAX),
-        Some(lifetime) => lifetime.expiry(db.now(), MSETEX.name)?,
-    };
-    if must_exist.is_some_and(|wanted| pairs.keys().any(|key| db.peek(key).is_some() != wanted)) {
+    }
+    let expiry = options.replacing_expiry(db.now(), MSETEX.name)?;
+    if let Some(wanted) = options.must_exist
+        && pairs.keys().any(|key| db.peek(key).is_some() != wanted)
+    {
         return Ok(reply.integer(0));
     }
     match expiry {

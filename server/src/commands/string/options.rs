@@ -58,6 +58,15 @@ impl<'a> Options<'a> {
         }
         Ok(options)
     }
+
+    /// For a command that replaces values, and so drops deadlines without being told to `PERSIST`.
+    pub fn replacing_expiry(&self, now: UnixMillis, command: &str) -> Result<Expiry, CommandError> {
+        match self.lifetime {
+            None => Ok(Expiry::Never),
+            Some(Lifetime::Persist) => Err(CommandError::SYNTAX),
+            Some(lifetime) => lifetime.expiry(now, command),
+        }
+    }
 }
 
 /// What a command was told to do with the key's deadline.

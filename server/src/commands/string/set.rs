@@ -43,11 +43,7 @@ fn set_with(
     options: Options<'_>,
     reply: Reply<'_>,
 ) -> Outcome {
-    let expiry = match options.lifetime {
-        None => Expiry::Never,
-        Some(Lifetime::Persist) => return Err(CommandError::SYNTAX),
-        Some(lifetime) => lifetime.expiry(db.now(), SET.name)?,
-    };
+    let expiry = options.replacing_expiry(db.now(), SET.name)?;
     let mut allowed = options.must_exist.is_none_or(|wanted| db.peek(key).is_some() == wanted);
     if allowed && let Some(comparison) = options.comparison {
         allowed = comparison.holds(string_of(db.peek(key))?)?;
