@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use slotraft_cluster::Offset;
 use slotraft_proto::reply::Protocol;
@@ -14,6 +15,8 @@ pub struct Client {
     pub peer: SocketAddr,
     /// The address that the client reached us on.
     pub local: SocketAddr,
+    pub connected: Instant,
+    pub labels: Labels,
     pub protocol: Protocol,
     pub db: usize,
     /// `READONLY`: a replica may answer its reads.
@@ -24,6 +27,14 @@ pub struct Client {
     pub closing: bool,
 }
 
+/// What a client has said about itself. Each is printable ASCII without spaces, and empty if unset.
+#[derive(Default)]
+pub struct Labels {
+    pub name: String,
+    pub library: String,
+    pub library_version: String,
+}
+
 impl Client {
     pub fn new(server: Arc<Server>, id: u64, peer: SocketAddr, local: SocketAddr) -> Client {
         Client {
@@ -31,6 +42,8 @@ impl Client {
             id,
             peer,
             local,
+            connected: Instant::now(),
+            labels: Labels::default(),
             protocol: Protocol::Resp2,
             db: 0,
             accepts_lag: false,

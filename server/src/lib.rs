@@ -11,6 +11,7 @@ mod connection;
 mod keyspace;
 mod listener;
 mod logging;
+mod metrics;
 mod persistence;
 mod server;
 mod shutdown;

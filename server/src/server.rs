@@ -24,6 +24,8 @@ pub struct Server {
     pub started: Instant,
     /// Held by the shutdown in progress.
     pub stopping: tokio::sync::Mutex<()>,
+    /// Present while that shutdown waits for replicas. Dropping it calls the shutdown off.
+    pub shutdown_veto: parking_lot::Mutex<Option<tokio::sync::oneshot::Sender<()>>>,
     logging: Logging,
     config_version: AtomicU64,
     clients: AtomicUsize,
@@ -48,6 +50,7 @@ impl Server {
             stats,
             started: Instant::now(),
             stopping: tokio::sync::Mutex::new(()),
+            shutdown_veto: parking_lot::Mutex::new(None),
             logging,
             config_version: AtomicU64::new(0),
             clients: AtomicUsize::new(0),

@@ -21,13 +21,29 @@ pub struct Shutdown {
 }
 
 impl Server {
-    /// Ends the process. Returns only if that would lose data, and then the server carries on.
+    /// Calls off a shutdown that still waits for replicas, and says whether there was one.
+    pub fn abort_shutdown(&self) -> bool {
+        self.shutdown_veto.lock().take().is_some()
+    }
+
+    /// Ends the process. Returns only if that would lose data or was called off, and then the server
+    /// carries on.
     pub async fn shut_down(self: &Arc<Self>, how: Shutdown) -> io::Error {
         let _stopping = self.stopping.lock().await;
         let config = self.settings.current();
         tracing::info!("Shutting down");
         let hand_over = !how.now && !config.shutdown_timeout.is_zero();
-        self.shard.retire(hand_over).await;
+        let (veto, vetoed) = tokio::sync::oneshot::channel();
+        *self.shutdown_veto.lock() = Some(veto);
+        tokio::select! {
+            () = self.shard.retire(hand_over) => {}
+            _ = vetoed => {}
+        }
+        if self.shutdown_veto.lock().take().is_none() {
+            tracing::warn!("Not shutting down, because of SHUTDOWN ABORT");
+            self.shard.resume();
+            return io::ErrorKind::Interrupted.into();
+        }
         if let Some(cluster) = self.cluster.as_ref().filter(|_| hand_over) {
             cluster.step_aside().await;
         }

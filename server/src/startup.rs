@@ -38,6 +38,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         return daemonize();
     }
     let logging = Logging::start(&config)?;
+    crate::metrics::install();
     let Err(error) = serve(settings, logging);
     if !config.logfile.is_empty() {
         tracing::error!("Cannot start: {error:#}");
@@ -111,7 +112,10 @@ fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
                 _ = interrupt.recv() => drop(server.shut_down(Shutdown::default()).await),
                 // Ignored, as Redis does: a closed terminal is no reason to stop.
                 _ = hang_up.recv() => {}
-                () = tokio::time::sleep(JOB_INTERVAL) => server.start_due_jobs(),
+                () = tokio::time::sleep(JOB_INTERVAL) => {
+server.stats.sample();
+server.start_due_jobs();
+}
             }
         }
     })

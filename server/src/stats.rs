@@ -1,9 +1,14 @@
 //! Counts of what happens too often to share a counter: each thread keeps its own, and `INFO` adds
 //! them up. Rarer events go through the `metrics` crate.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+/// About how far back a rate looks.
+const RATE_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
@@ -46,19 +51,51 @@ impl Meter {
 }
 
 #[derive(Default)]
-pub struct Stats(Mutex<Vec<Arc<Meter>>>);
+pub struct Stats {
+    meters: Mutex<Vec<Arc<Meter>>>,
+    /// Recent totals, oldest first.
+    samples: Mutex<VecDeque<(Instant, Tally)>>,
+}
 
 impl Stats {
     pub fn new_meter(&self) -> Arc<Meter> {
         let meter = Arc::new(Meter::default());
-        self.0.lock().push(meter.clone());
+        self.meters.lock().push(meter.clone());
         meter
     }
 
-    /// Everything since start-up.
+    /// Everything since start-up or [`Self::reset`].
     pub fn total(&self) -> Tally {
         let mut total = Tally::default();
-        self.0.lock().iter().for_each(|meter| total.add(&meter.0.lock()));
+        self.meters.lock().iter().for_each(|meter| total.add(&meter.0.lock()));
         total
+    }
+
+    /// Zeroes every count but `changes`, which the `save` rules depend on.
+    pub fn reset(&self) {
+        let mut samples = self.samples.lock();
+        samples.clear();
+        for meter in self.meters.lock().iter() {
+            let mut tally = meter.0.lock();
+            *tally = Tally { changes: tally.changes, ..Tally::default() };
+        }
+    }
+
+    /// Notes the total for [`Self::rate`]. Call it several times a second.
+    pub fn sample(&self) {
+        let mut samples = self.samples.lock();
+        samples.retain(|(taken, _)| taken.elapsed() < RATE_WINDOW);
+        samples.push_back((Instant::now(), self.total()));
+    }
+
+    /// By how much a count has lately grown each second.
+    pub fn rate(&self, count: fn(&Tally) -> u64) -> f64 {
+        let samples = self.samples.lock();
+        match (samples.front(), samples.back()) {
+            (Some((start, first)), Some((end, last))) if start < end => {
+                (count(last) - count(first)) as f64 / (*end - *start).as_secs_f64()
+            }
+            _ => 0.0,
+        }
     }
 }

@@ -18,6 +18,11 @@ impl<'a> Args<'a> {
         Args { request, next: first }
     }
 
+    /// The request's first word, as the client spelled it.
+    pub fn command_name(&self) -> &'a [u8] {
+        self.request.name()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0

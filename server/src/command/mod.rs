@@ -2,7 +2,9 @@
 //! read the one [`Command`] value that stands above each handler in `commands/`.
 
 mod args;
+mod describe;
 mod error;
+mod help;
 mod keys;
 mod lookup;
 mod syntax;
@@ -71,6 +73,7 @@ pub enum Flag {
 pub enum Acl {
     Keyspace,
     String,
+    Admin,
     Dangerous,
     Connection,
 }
@@ -87,6 +90,8 @@ pub struct Command {
     pub flags: &'static [Flag],
     pub acl: &'static [Acl],
     pub keys: &'static [KeySpec],
+    /// What one call does with its keys, for a command whose specs say `VariableFlags`.
+    pub key_uses: Option<fn(Args<'_>) -> &'static [KeyUse]>,
     /// Hints for cluster clients and proxies, such as `request_policy:all_shards`.
     pub tips: &'static [&'static str],
     pub args: &'static [Arg],
@@ -129,6 +134,7 @@ impl Command {
             flags: &[],
             acl: &[],
             keys: &[],
+            key_uses: None,
             tips: &[],
             args: &[],
             subcommands: &[],
@@ -157,6 +163,10 @@ impl Command {
 
     pub const fn keys(self, keys: &'static [KeySpec]) -> Command {
         Command { keys, ..self }
+    }
+
+    pub const fn key_uses(self, key_uses: fn(Args<'_>) -> &'static [KeyUse]) -> Command {
+        Command { key_uses: Some(key_uses), ..self }
     }
 
     pub const fn tips(self, tips: &'static [&'static str]) -> Command {

@@ -2,10 +2,13 @@
 //! list, and a transcript in `tests/transcripts/`.
 
 mod connection;
+#[cfg(test)]
+mod docs;
 mod key;
+mod server;
 mod string;
 
 use crate::command::Family;
 
 pub static FAMILIES: &[Family] =
-    &[string::FAMILY, key::FAMILY, key::DATABASE_FAMILY, connection::FAMILY];
+    &[string::FAMILY, key::FAMILY, key::DATABASE_FAMILY, connection::FAMILY, server::FAMILY];

@@ -89,6 +89,10 @@ pub const DELEX: Command = Command::new("delex", delex)
     .flags(&[Flag::Write, Flag::Fast])
     .acl(&[Acl::String])
     .keys(&[KeySpec::at(1, &[KeyUse::Rw, KeyUse::Delete, KeyUse::VariableFlags])])
+    .key_uses(|args| match args.len() {
+        1 => &[KeyUse::Rm, KeyUse::Delete],
+        _ => &[KeyUse::Rw, KeyUse::Delete],
+    })
     .args(&[Arg::key("key"), Arg::one_of("condition", &[IFEQ, IFNE, IFDEQ, IFDNE]).optional()]);
 
 fn delex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {

@@ -18,6 +18,7 @@ pub const SET: Command = Command::new("set", set)
     .flags(&[Flag::Write, Flag::DenyOom])
     .acl(&[Acl::String])
     .keys(&[KeySpec::at(1, &[KeyUse::Rw, KeyUse::Access, KeyUse::Update, KeyUse::VariableFlags])])
+    .key_uses(set_key_uses)
     .args(&[
         Arg::key("key"),
         Arg::string("value"),
@@ -25,6 +26,18 @@ pub const SET: Command = Command::new("set", set)
         Arg::token("GET").optional(),
         TIME_OR_KEEPTTL,
     ]);
+
+fn set_key_uses(args: Args<'_>) -> &'static [KeyUse] {
+    let options = args.skip(2);
+    let has = |word: &str| options.clone().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
+    if has("GET") {
+        &[KeyUse::Rw, KeyUse::Access, KeyUse::Update]
+    } else if ["IFEQ", "IFNE", "IFDEQ", "IFDNE"].into_iter().any(has) {
+        &[KeyUse::Rw, KeyUse::Update]
+    } else {
+        &[KeyUse::Ow, KeyUse::Update]
+    }
+}
 
 fn set(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, value) = (args.bytes()?, args.bytes()?);

@@ -1,0 +1,79 @@
+//! `CONFIG`. The settings themselves, and the rules for changing them, are in `crate::config`.
+
+use super::off_worker;
+use crate::client::Client;
+use crate::command::*;
+
+pub(super) const CONFIG: Command =
+    Command::container("config", &[GET, SET, REWRITE, RESETSTAT, Command::help("config|help")])
+        .summary("Reads and changes the settings.")
+        .since("2.0.0");
+
+const FLAGS: &[Flag] = &[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale];
+const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
+
+const GET: Command = Command::on_client("config|get", get)
+    .summary("Returns the settings whose names match any of the patterns.")
+    .since("2.0.0")
+    .arity(Arity::AtLeast(3))
+    .flags(FLAGS)
+    .args(&[Arg::string("parameter").multiple()]);
+
+fn get(client: &mut Client, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    Ok(reply.map(|map| {
+        for (name, value) in client.server.settings.get(args) {
+            map.field(name).bulk(value);
+        }
+    }))
+}
+
+const SET: Command = Command::waiting("config|set", set)
+    .summary("Changes all the given settings of this node, or none of them.")
+    .since("2.0.0")
+    .arity(Arity::AtLeast(4))
+    .flags(FLAGS)
+    .tips(ON_ALL_NODES)
+    .args(&[Arg::block("data", &[Arg::string("parameter"), Arg::string("value")]).multiple()]);
+
+fn set<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        let (server, mut pairs) = (client.server.clone(), vec![]);
+        while let Some(name) = args.next() {
+            pairs.push((name.to_vec(), args.bytes()?.to_vec()));
+        }
+        let change =
+            move || server.reconfigure(pairs.iter().map(|(name, value)| (&**name, &**value)));
+        off_worker(change).await.map_err(CommandError::general)?;
+        // Whoever turns the AOF on and then asks INFO must find its first rewrite under way or done.
+        client.server.start_due_jobs();
+        Ok(reply.ok())
+    })
+}
+
+const REWRITE: Command = Command::waiting("config|rewrite", rewrite)
+    .summary("Brings the configuration file up to date with the settings in force.")
+    .since("2.8.0")
+    .arity(Arity::Exactly(2))
+    .flags(FLAGS)
+    .tips(ON_ALL_NODES);
+
+fn rewrite<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    let server = client.server.clone();
+    Box::pin(async move {
+        off_worker(move || server.settings.rewrite()).await.map_err(CommandError::general)?;
+        Ok(reply.ok())
+    })
+}
+
+const RESETSTAT: Command = Command::on_client("config|resetstat", resetstat)
+    .summary("Zeroes the counts in the stats section of INFO.")
+    .since("2.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(FLAGS)
+    .tips(ON_ALL_NODES);
+
+fn resetstat(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    client.server.stats.reset();
+    crate::metrics::reset_counters();
+    Ok(reply.ok())
+}

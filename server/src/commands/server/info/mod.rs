@@ -1,0 +1,69 @@
+//! `INFO`, with Redis's sections and field names.
+//!
+//! Every value is measured or is a fact about this server. A field of Redis's that we have no figure
+//! for is left out. Fields of our own start with `slotraft_`.
+
+mod process;
+mod sections;
+
+use std::fmt::{Display, Write};
+
+use super::off_worker;
+use crate::client::Client;
+use crate::command::*;
+use crate::server::Server;
+
+type Section = (&'static str, fn(&Server, &mut Report));
+
+const SECTIONS: &[Section] = &[
+    ("Server", sections::server),
+    ("Clients", sections::clients),
+    ("Memory", process::memory),
+    ("Persistence", sections::persistence),
+    ("Stats", sections::stats),
+    ("Replication", sections::replication),
+    ("CPU", process::cpu),
+    ("Cluster", sections::cluster),
+    ("Keyspace", sections::keyspace),
+];
+/// These differ in Redis only by sections that we do not have.
+const EVERY_SECTION: &[&str] = &["default", "all", "everything"];
+
+pub(super) const INFO: Command = Command::waiting("info", info)
+    .summary("Reports on the server, in all sections or in those named.")
+    .arity(Arity::AtLeast(1))
+    .flags(&[Flag::Loading, Flag::Stale])
+    .acl(&[Acl::Dangerous])
+    .tips(&["nondeterministic_output", "request_policy:all_shards", "response_policy:special"])
+    .args(&[Arg::string("section").optional().multiple()]);
+
+fn info<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    let named = |name: &str| args.clone().any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let all = args.is_empty() || EVERY_SECTION.iter().any(|word| named(word));
+    let sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| all || named(title)));
+    let server = client.server.clone();
+    // Counting keys waits for each slot's lock.
+    Box::pin(async move { Ok(reply.text(&off_worker(move || report(&server, &sections)).await)) })
+}
+
+fn report(server: &Server, sections: &[&Section]) -> String {
+    let texts = sections.iter().map(|(title, fill)| {
+        let mut report = Report(format!("# {title}\r\n"));
+        fill(server, &mut report);
+        report.0
+    });
+    Vec::from_iter(texts).join("\r\n")
+}
+
+/// The text of one section.
+struct Report(String);
+
+impl Report {
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        write!(self.0, "{name}:{value}\r\n").expect("a String takes any text");
+    }
+
+    fn flag(&mut self, name: &str, value: bool) {
+        self.field(name, u8::from(value));
+    }
+}

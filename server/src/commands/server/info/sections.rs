@@ -1,0 +1,140 @@
+//! The sections of `INFO` that the server's own state fills in.
+
+use std::env::consts::{ARCH, OS};
+use std::sync::LazyLock;
+
+use slotraft_cluster::{Address, NodeId};
+
+use super::Report;
+use crate::commands::server::replication::Role;
+use crate::commands::server::wait::BLOCKED_CLIENTS;
+use crate::commands::server::{REDIS_VERSION, mode, unix_time};
+use crate::metrics;
+use crate::persistence::JobState;
+use crate::server::Server;
+
+/// Tools notice a restart by this changing. It has the form of a node's id.
+static RUN_ID: LazyLock<NodeId> = LazyLock::new(NodeId::random);
+
+pub(super) fn server(server: &Server, report: &mut Report) {
+    let (config, uptime) = (server.settings.current(), server.started.elapsed().as_secs());
+    report.field("redis_version", REDIS_VERSION);
+    report.field("slotraft_version", env!("CARGO_PKG_VERSION"));
+    report.field("redis_mode", mode(&config));
+    report.field("os", format_args!("{OS} {ARCH}"));
+    report.field("arch_bits", usize::BITS);
+    report.field("process_id", std::process::id());
+    report.field("run_id", *RUN_ID);
+    report.field("tcp_port", config.port);
+    report.field("server_time_usec", unix_time().as_micros());
+    report.field("uptime_in_seconds", uptime);
+    report.field("uptime_in_days", uptime / (24 * 60 * 60));
+    if let Ok(path) = std::env::current_exe() {
+        report.field("executable", path.display());
+    }
+    report.field("config_file", server.settings.file().unwrap_or("".as_ref()).display());
+    report.field("slotraft_workers", server.worker_count());
+    let guarantees = config.guarantees();
+    report.field("slotraft_durability", guarantees.durability);
+    if let Some(failover) = guarantees.failover {
+        report.field("slotraft_failover", failover);
+    }
+}
+
+pub(super) fn clients(server: &Server, report: &mut Report) {
+    report.field("connected_clients", server.client_count());
+    report.field("maxclients", server.settings.current().maxclients);
+    report.field("blocked_clients", metrics::gauge(BLOCKED_CLIENTS));
+}
+
+pub(super) fn persistence(server: &Server, report: &mut Report) {
+    let (state, aof) = (server.persistence.state(), server.shard.aof_status());
+    let (save, rewrite) = (state.save, state.rewrite);
+    let status = |job: JobState| if job.failed { "err" } else { "ok" };
+    let seconds = |job: JobState| job.last_duration.map_or(-1, |time| time.as_secs() as i64);
+    let changes = server.stats.total().changes.saturating_sub(state.saved_changes);
+    report.flag("loading", server.shard.summary().loading);
+    report.field("rdb_changes_since_last_save", changes);
+    report.flag("rdb_bgsave_in_progress", save.running);
+    report.field("rdb_last_save_time", state.last_save.seconds());
+    report.field("rdb_last_bgsave_status", status(save));
+    report.field("rdb_last_bgsave_time_sec", seconds(save));
+    report.field("rdb_saves", save.completed);
+
+    let enabled = server.settings.current().appendonly;
+    report.flag("aof_enabled", enabled);
+    report.flag("aof_rewrite_in_progress", rewrite.running);
+    report.flag("aof_rewrite_scheduled", aof.needs_base && !rewrite.running);
+    report.field("aof_last_rewrite_time_sec", seconds(rewrite));
+    report.field("aof_last_bgrewrite_status", status(rewrite));
+    report.field("aof_rewrites", rewrite.completed);
+    // A failed write to the AOF ends the process.
+    report.field("aof_last_write_status", "ok");
+    if enabled {
+        report.field("aof_current_size", aof.size);
+        report.field("aof_base_size", aof.base_size);
+    }
+}
+
+pub(super) fn stats(server: &Server, report: &mut Report) {
+    let (stats, total) = (&server.stats, server.stats.total());
+    let kilobytes = |bytes: f64| format!("{:.2}", bytes / 1024.0);
+    report.field("total_connections_received", metrics::counter("slotraft_connections_total"));
+    report.field("total_commands_processed", total.commands);
+    report.field("instantaneous_ops_per_sec", stats.rate(|it| it.commands).round());
+    report.field("total_net_input_bytes", total.bytes_in);
+    report.field("total_net_output_bytes", total.bytes_out);
+    report.field("instantaneous_input_kbps", kilobytes(stats.rate(|it| it.bytes_in)));
+    report.field("instantaneous_output_kbps", kilobytes(stats.rate(|it| it.bytes_out)));
+    report.field("rejected_connections", metrics::counter("slotraft_connections_rejected_total"));
+    report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
+    report.field("expired_keys", total.expired);
+    report.field("keyspace_hits", total.hits);
+    report.field("keyspace_misses", total.misses);
+    report.field("total_error_replies", total.errors);
+    report.field("slotraft_offices_taken", metrics::counter("slotraft_offices_taken_total"));
+}
+
+pub(super) fn replication(server: &Server, report: &mut Report) {
+    let summary = server.shard.summary();
+    let replicas = match Role::of(server, &summary) {
+        Role::Primary(replicas) => {
+            report.field("role", "master");
+            replicas
+        }
+        Role::Replica(Address { host, port, .. }) => {
+            let following = summary.streaming && !summary.loading;
+            report.field("role", "slave");
+            report.field("master_host", host);
+            report.field("master_port", port);
+            report.field("master_link_status", if following { "up" } else { "down" });
+            report.flag("master_sync_in_progress", summary.loading);
+            report.field("slave_read_repl_offset", summary.end.0);
+            report.field("slave_repl_offset", summary.applied.0);
+            report.flag("slave_read_only", true);
+            vec![]
+        }
+    };
+    report.field("connected_slaves", replicas.len());
+    for (number, (Address { host, port, .. }, held)) in replicas.iter().enumerate() {
+        let line = format!("ip={host},port={port},state=online,offset={}", held.0);
+        report.field(format_args!("slave{number}"), line);
+    }
+    report.field("master_replid", summary.log);
+    report.field("master_repl_offset", summary.end.0);
+    report.field("repl_backlog_size", server.settings.current().repl_backlog_size);
+    report.field("repl_backlog_first_byte_offset", summary.backlog_start.0);
+    report.field("repl_backlog_histlen", summary.end.ahead_of(summary.backlog_start));
+    report.field("slotraft_committed_offset", summary.committed.0);
+}
+
+pub(super) fn cluster(server: &Server, report: &mut Report) {
+    report.flag("cluster_enabled", server.settings.current().cluster_enabled);
+}
+
+pub(super) fn keyspace(server: &Server, report: &mut Report) {
+    for (db, census) in server.keyspace.census().iter().enumerate().filter(|(_, it)| it.keys > 0) {
+        let line = format!("keys={},expires={}", census.keys, census.with_deadline);
+        report.field(format_args!("db{db}"), line);
+    }
+}
