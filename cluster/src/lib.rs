@@ -19,6 +19,8 @@ mod replication;
 mod route;
 mod rules;
 mod shard;
+#[cfg(test)]
+mod sim;
 mod store;
 mod topology;
 
