@@ -12,12 +12,12 @@ use slotraft_proto::slot::SLOT_COUNT;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
+use crate::config::BUS_PORT_OFFSET;
 use crate::startup::lock_folder;
 
 const PRIMARIES: u16 = 3;
 const NODES: u16 = 6;
 const DEFAULT_PORT: u16 = 7000;
-const BUS_PORT_OFFSET: u16 = 10_000;
 const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 /// Holds the first port. It is written once the cluster has been formed.
 const PORT_FILE: &str = "port";

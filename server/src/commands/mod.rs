@@ -1,6 +1,7 @@
 //! The commands, by family. Adding one takes its declaration and handler, its name in its family's
 //! list, and a transcript in `tests/transcripts/`.
 
+mod cluster;
 mod connection;
 #[cfg(test)]
 mod docs;
@@ -10,5 +11,11 @@ mod string;
 
 use crate::command::Family;
 
-pub static FAMILIES: &[Family] =
-    &[string::FAMILY, key::FAMILY, key::DATABASE_FAMILY, connection::FAMILY, server::FAMILY];
+pub static FAMILIES: &[Family] = &[
+    string::FAMILY,
+    key::FAMILY,
+    key::DATABASE_FAMILY,
+    connection::FAMILY,
+    cluster::FAMILY,
+    server::FAMILY,
+];

@@ -27,4 +27,4 @@ pub use error::{ConfigError, RewriteError, SetError};
 pub use format::{BindAddress, LogLevel, SaveRule};
 pub use guarantees::Guarantees;
 pub use settings::Settings;
-pub use table::Config;
+pub use table::{BUS_PORT_OFFSET, Config};

@@ -19,7 +19,7 @@ pub(super) const LONG: i64 = i64::MAX;
 const PORT: i64 = u16::MAX as i64;
 const MB: i64 = 1 << 20;
 
-const BUS_PORT_OFFSET: u16 = 10_000;
+pub const BUS_PORT_OFFSET: u16 = 10_000;
 
 settings! {
     /// The TCP port for clients.

@@ -102,6 +102,7 @@ impl Round<'_> {
         }
         let mut db = Db::new(&server.keyspace, locks, client.db, mode, self.now, self.journal);
         db.limit_strings(self.config.proto_max_bulk_len);
+        db.in_cluster = self.config.cluster_enabled;
         let outcome = handler(&mut db, call.args(), reply);
         let (offset, appended) = db.finish(call.request.encoded());
         self.depends_on = self.depends_on.max(offset);

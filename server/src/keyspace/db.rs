@@ -44,6 +44,8 @@ pub struct Db<'a> {
     changed: bool,
     logged: bool,
     max_string: usize,
+    /// Whether the command reached a cluster node, as opposed to a lone server.
+    pub in_cluster: bool,
 }
 
 impl<'a> Db<'a> {
@@ -57,7 +59,18 @@ impl<'a> Db<'a> {
         journal: &'a mut Journal,
     ) -> Db<'a> {
         let max_string = usize::MAX;
-        Db { keyspace, locks, index, journal, mode, now, changed: false, logged: false, max_string }
+        Db {
+            keyspace,
+            locks,
+            index,
+            journal,
+            mode,
+            now,
+            changed: false,
+            logged: false,
+            max_string,
+            in_cluster: false,
+        }
     }
 
     /// Sets what [`Self::max_string`] says. Replay has no limit: the primary has already decided.

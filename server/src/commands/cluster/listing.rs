@@ -1,0 +1,128 @@
+//! The listings from which clients and tools learn the topology.
+//!
+//! Nodes with equal views print equal slot ranges, which `redis-cli --cluster` waits for. A failed
+//! shard keeps its slots, because several clients refuse to start on a map with a hole.
+
+use slotraft_proto::reply::Items;
+
+use super::member::{Health, Member};
+use super::{node_id, unknown_node, view};
+use crate::client::Client;
+use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Outcome, Reply};
+
+const NOT_PRIMARY: CommandError = CommandError::fixed("ERR The specified node is not a master");
+
+pub const NODES: Command = Command::on_client("cluster|nodes", nodes)
+    .summary("Lists every node with its address, role, health and slots, one on each line.")
+    .since("3.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(&[Flag::Loading, Flag::Stale])
+    .tips(&["nondeterministic_output"]);
+
+fn nodes(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let view = view(client)?;
+    let members = view.topology.shards.values().flat_map(|shard| Member::all(&view, shard));
+    Ok(reply.text(&members.map(|member| member.line(client) + "\n").collect::<String>()))
+}
+
+pub const REPLICAS: Command = Command::on_client("cluster|replicas", replicas)
+    .summary("Lists a primary's replicas, in the form of CLUSTER NODES.")
+    .since("5.0.0")
+    .arity(Arity::Exactly(3))
+    .flags(&[Flag::Admin, Flag::Loading, Flag::Stale])
+    .tips(&["nondeterministic_output"])
+    .args(&[Arg::string("node-id")]);
+
+pub const SLAVES: Command = Command { name: "cluster|slaves", ..REPLICAS }
+    .summary("The older name of CLUSTER REPLICAS.")
+    .since("3.0.0");
+
+fn replicas(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let (view, name) = (view(client)?, args.bytes()?);
+    let id = node_id(name)?;
+    let shard = view.topology.shard_of(id).ok_or_else(|| unknown_node(name))?;
+    if shard.primary != id {
+        return Err(NOT_PRIMARY);
+    }
+    Ok(reply.bulks(Member::all(&view, shard).skip(1).map(|member| member.line(client))))
+}
+
+pub const SLOTS: Command = Command::on_client("cluster|slots", slots)
+    .summary("Lists each range of slots with its primary and the replicas that are fit to read.")
+    .since("3.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(&[Flag::Loading, Flag::Stale])
+    .tips(&["nondeterministic_output"]);
+
+fn slots(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let view = view(client)?;
+    let mut ranges = vec![];
+    for shard in view.topology.shards.values() {
+        ranges.extend(shard.slots.ranges().iter().map(|range| (range, shard)));
+    }
+    ranges.sort_unstable_by_key(|(range, _)| range.start());
+    let is_listed =
+        |it: &Member<'_>| it.is_primary() || (it.is_in_sync() && it.health() != Health::Failed);
+    Ok(reply.array(|entries| {
+        for (range, shard) in ranges {
+            entries.item().array(|entry| {
+                entry.item().count(range.start().index());
+                entry.item().count(range.end().index());
+                for member in Member::all(&view, shard).filter(is_listed) {
+                    entry.item().array(|fields| write_endpoint(fields, member, client));
+                }
+            });
+        }
+    }))
+}
+
+fn write_endpoint(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
+    fields.item().bulk(member.host(client));
+    fields.item().integer(member.address().port.into());
+    fields.item().bulk(member.id.to_string());
+    // Further names of the node, of which it has none.
+    fields.item().map(|_| {});
+}
+
+pub const SHARDS: Command = Command::on_client("cluster|shards", shards)
+    .summary("Lists each shard with its slots and its nodes.")
+    .since("7.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(&[Flag::Loading, Flag::Stale])
+    .tips(&["nondeterministic_output"]);
+
+fn shards(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let view = view(client)?;
+    Ok(reply.array(|entries| {
+        for shard in view.topology.shards.values() {
+            entries.item().map(|entry| {
+                entry.field("slots").array(|bounds| {
+                    for range in shard.slots.ranges() {
+                        bounds.item().count(range.start().index());
+                        bounds.item().count(range.end().index());
+                    }
+                });
+                entry.field("nodes").array(|nodes| {
+                    for member in Member::all(&view, shard) {
+                        nodes.item().map(|fields| write_details(fields, member, client));
+                    }
+                });
+            });
+        }
+    }))
+}
+
+fn write_details(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
+    let host = member.host(client);
+    fields.field("id").bulk(member.id.to_string());
+    fields.field("port").integer(member.address().port.into());
+    fields.field("ip").bulk(&host);
+    fields.field("endpoint").bulk(&host);
+    fields.field("role").bulk(if member.is_primary() { "master" } else { "replica" });
+    fields.field("replication-offset").integer(member.offset().cast_signed());
+    fields.field("health").bulk(match member.health() {
+        Health::Failed => "fail",
+        _ if member.is_in_sync() => "online",
+        _ => "loading",
+    });
+}

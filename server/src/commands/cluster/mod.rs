@@ -1,0 +1,62 @@
+//! `CLUSTER`. A lone server refuses every subcommand but `HELP`.
+//!
+//! Those that describe the cluster answer from one [`View`], so a reply is consistent, though it may
+//! lag. Those that change it return once the change is committed, or say why it was not.
+
+mod admin;
+mod info;
+mod keys;
+mod listing;
+mod member;
+
+use std::sync::Arc;
+
+use slotraft_cluster::{Cluster, NodeId, View};
+
+use crate::client::Client;
+use crate::command::{Command, CommandError, Family};
+
+pub const FAMILY: Family = Family { group: "cluster", commands: &[CLUSTER] };
+
+const CLUSTER: Command = Command::container(
+    "cluster",
+    &[
+        info::INFO,
+        info::MYID,
+        info::MYSHARDID,
+        listing::NODES,
+        listing::REPLICAS,
+        listing::SLAVES,
+        listing::SLOTS,
+        listing::SHARDS,
+        keys::KEYSLOT,
+        keys::COUNTKEYSINSLOT,
+        keys::GETKEYSINSLOT,
+        admin::MEET,
+        admin::ADDSLOTS,
+        admin::ADDSLOTSRANGE,
+        admin::SET_CONFIG_EPOCH,
+        admin::REPLICATE,
+        admin::FAILOVER,
+        Command::help("cluster|help"),
+    ],
+)
+.summary("Describes and changes the cluster.")
+.since("3.0.0");
+
+fn cluster(client: &Client) -> Result<&Arc<Cluster>, CommandError> {
+    client.server.cluster.as_ref().ok_or(CommandError::NO_CLUSTER)
+}
+
+fn view(client: &Client) -> Result<Arc<View>, CommandError> {
+    Ok(cluster(client)?.shard().view())
+}
+
+/// Text that is no id at all is reported like an id that no node has.
+fn node_id(text: &[u8]) -> Result<NodeId, CommandError> {
+    NodeId::parse(text).ok_or_else(|| unknown_node(text))
+}
+
+fn unknown_node(id: &[u8]) -> CommandError {
+    CommandError::general(format_args!("Unknown node {}", String::from_utf8_lossy(id)))
+}
