@@ -16,7 +16,7 @@ fn with_subcommands(commands: &[Command]) -> impl Iterator<Item = &Command> {
 
 fn tables() -> String {
     let mut text = String::new();
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    let mut groups = BTreeMap::<_, Vec<&Command>>::new();
     for family in FAMILIES {
         groups.entry(family.group).or_default().extend(with_subcommands(family.commands));
     }
