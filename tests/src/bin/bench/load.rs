@@ -1,0 +1,237 @@
+//! The load generator: one thread, many connections, each with one pipeline in flight.
+//!
+//! `redis-benchmark` is slower than the server under test. This one patches keys into prepared
+//! requests, and knows every byte of every reply in advance, so checking them is one comparison.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use mio::{Events, Interest, Poll, Token};
+use slotraft_tests::client::encode;
+
+const KEY_PREFIX: &str = "key:";
+const DIGITS: usize = 12;
+/// A server that is silent for this long has hung.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Operation {
+    Get,
+    Set,
+    /// SET with a deadline far ahead.
+    SetEx,
+}
+
+/// The data: key number `n` holds a value that starts with `n`.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Shape {
+    #[arg(long, default_value_t = 2_000_000)]
+    pub keys: u64,
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(DIGITS as i64..))]
+    pub value_size: u32,
+    #[arg(long, default_value_t = 50)]
+    pub connections: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub shape: Shape,
+    pub operation: Operation,
+    pub pipeline: usize,
+    /// End each pipeline with `WAITAOF 1 1 0`, which is how Redis's clients get durable writes.
+    pub wait_for_aof: bool,
+    /// The do-nothing server has no values to return, so only the size of its replies is checked.
+    pub check_contents: bool,
+}
+
+/// A request and its reply, with the places where a key's number goes.
+pub struct Template {
+    pub request: Vec<u8>,
+    pub reply: Vec<u8>,
+    request_places: Vec<usize>,
+    reply_places: Vec<usize>,
+}
+
+impl Template {
+    pub fn new(operation: Operation, value_size: u32) -> Template {
+        let blank = "#".repeat(DIGITS);
+        let key = format!("{KEY_PREFIX}{blank}");
+        let value = blank.clone() + &"v".repeat(value_size as usize - DIGITS);
+        let (request, reply) = match operation {
+            Operation::Get => (encode(&["GET", &key]), format!("${value_size}\r\n{value}\r\n")),
+            Operation::Set => (encode(&["SET", &key, &value]), "+OK\r\n".into()),
+            Operation::SetEx => (encode(&["SET", &key, &value, "EX", "86400"]), "+OK\r\n".into()),
+        };
+        let places = |text: &[u8]| {
+            String::from_utf8_lossy(text).match_indices(&blank).map(|(at, _)| at).collect()
+        };
+        Template {
+            request_places: places(&request),
+            reply_places: places(reply.as_bytes()),
+            request,
+            reply: reply.into(),
+        }
+    }
+}
+
+struct Connection {
+    socket: mio::net::TcpStream,
+    requests: Vec<u8>,
+    sent: usize,
+    expected: Vec<u8>,
+    received: usize,
+    /// Whether it is registered to be told of room to write.
+    blocked: bool,
+}
+
+impl Load {
+    pub fn new(shape: Shape, operation: Operation, pipeline: usize) -> Load {
+        Load { shape, operation, pipeline, wait_for_aof: false, check_contents: true }
+    }
+
+    /// Writes every key once.
+    pub fn fill(&self, port: u16) -> Result<()> {
+        let pipelines = self.shape.keys.div_ceil(self.pipeline as u64);
+        let (mut numbers, mut started) = ((0..self.shape.keys).cycle(), 0..pipelines);
+        self.drive(port, || numbers.next().unwrap_or(0), || started.next().is_some()).map(drop)
+    }
+
+    /// Uses uniformly chosen keys for `duration`, and returns the commands per second.
+    pub fn run(&self, port: u16, duration: Duration) -> Result<f64> {
+        let (mut rng, end) = (fastrand::Rng::new(), Instant::now() + duration);
+        self.drive(port, || rng.u64(..self.shape.keys), || Instant::now() < end)
+    }
+
+    fn drive(
+        &self,
+        port: u16,
+        mut next_key: impl FnMut() -> u64,
+        mut go_on: impl FnMut() -> bool,
+    ) -> Result<f64> {
+        let template = Template::new(self.operation, self.shape.value_size);
+        let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1024));
+        let connect = |number| self.connect(port, &template, &poll, Token(number));
+        let mut connections =
+            (0..self.shape.connections).map(connect).collect::<Result<Vec<_>>>()?;
+        let mut start_next = |connection: &mut Connection| {
+            let started = go_on();
+            if started {
+                connection.prepare(&template, self.pipeline, &mut next_key);
+            }
+            started
+        };
+        let (started, mut buffer, mut active, mut completed) =
+            (Instant::now(), vec![0; 256 << 10], 0, 0);
+        for (number, connection) in connections.iter_mut().enumerate() {
+            active += usize::from(start_next(connection));
+            connection.send(&poll, Token(number))?;
+        }
+        while active > 0 {
+            poll.poll(&mut events, Some(PATIENCE))?;
+            ensure!(!events.is_empty(), "the server stopped answering");
+            for event in &events {
+                let connection = &mut connections[event.token().0];
+                if event.is_readable() && connection.receive(&mut buffer, self.check_contents)? {
+                    completed += self.pipeline;
+                    active -= usize::from(!start_next(connection));
+                }
+                connection.send(&poll, event.token())?;
+            }
+        }
+        Ok(completed as f64 / started.elapsed().as_secs_f64())
+    }
+
+    fn connect(
+        &self,
+        port: u16,
+        template: &Template,
+        poll: &Poll,
+        token: Token,
+    ) -> Result<Connection> {
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        let mut socket = mio::net::TcpStream::from_std(socket);
+        poll.registry().register(&mut socket, token, Interest::READABLE)?;
+        let (mut requests, mut expected) =
+            (template.request.repeat(self.pipeline), template.reply.repeat(self.pipeline));
+        if self.wait_for_aof {
+            requests.extend(encode(&["WAITAOF", "1", "1", "0"]));
+            expected.extend(b"*2\r\n:1\r\n:1\r\n");
+        }
+        Ok(Connection {
+            socket,
+            sent: requests.len(),
+            requests,
+            received: expected.len(),
+            expected,
+            blocked: false,
+        })
+    }
+}
+
+impl Connection {
+    fn prepare(&mut self, template: &Template, pipeline: usize, mut next_key: impl FnMut() -> u64) {
+        let requests = self.requests.chunks_mut(template.request.len());
+        for (request, reply) in
+            requests.zip(self.expected.chunks_mut(template.reply.len())).take(pipeline)
+        {
+            let digits = digits(next_key());
+            template
+                .request_places
+                .iter()
+                .for_each(|&at| request[at..at + DIGITS].copy_from_slice(&digits));
+            template
+                .reply_places
+                .iter()
+                .for_each(|&at| reply[at..at + DIGITS].copy_from_slice(&digits));
+        }
+        (self.sent, self.received) = (0, 0);
+    }
+
+    fn send(&mut self, poll: &Poll, token: Token) -> Result<()> {
+        while self.sent < self.requests.len() {
+            match self.socket.write(&self.requests[self.sent..]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                written => self.sent += written?,
+            }
+        }
+        let blocked = self.sent < self.requests.len();
+        if std::mem::replace(&mut self.blocked, blocked) != blocked {
+            let interest =
+                if blocked { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+            poll.registry().reregister(&mut self.socket, token, interest)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether this completed the pipeline.
+    fn receive(&mut self, buffer: &mut [u8], check_contents: bool) -> Result<bool> {
+        loop {
+            let size = match self.socket.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+                Ok(0) => bail!("the server closed a connection"),
+                read => read?,
+            };
+            let (got, wanted) =
+                (&buffer[..size], self.expected.get(self.received..self.received + size));
+            let right = wanted.is_some_and(|wanted| !check_contents || wanted == got);
+            ensure!(right, "wrong reply: {}", got[..size.min(200)].escape_ascii());
+            self.received += size;
+            if self.received == self.expected.len() || size < buffer.len() {
+                return Ok(self.received == self.expected.len());
+            }
+        }
+    }
+}
+
+fn digits(mut number: u64) -> [u8; DIGITS] {
+    let mut digits = [b'0'; DIGITS];
+    for digit in digits.iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
+    digits
+}

@@ -1,0 +1,232 @@
+//! The benchmark: slotraft, Redis, Valkey and a do-nothing server take turns in one run, with the same
+//! settings and every reply checked. docs/performance.md has the method and the current figures.
+
+mod failover;
+mod load;
+mod nothing;
+mod servers;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use slotraft_tests::{Cluster, Server, wait_until};
+
+use load::{Load, Operation, Shape};
+use servers::{NO_PERSISTENCE, Nothing, on_core, peer_pair, programs, resident_bytes};
+
+const FILL_PIPELINE: usize = 64;
+/// Time for a server to finish rehashing before its memory is read.
+const SETTLE: Duration = Duration::from_secs(3);
+
+#[derive(Parser)]
+struct Options {
+    #[command(flatten)]
+    shape: Shape,
+    /// The length of one turn
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// How many turns each server gets. The median is reported
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// One part only
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+#[derive(clap::Subcommand)]
+enum Part {
+    /// GET and SET on one core, without persistence
+    Throughput,
+    /// SET on a primary with one replica
+    Replicated,
+    /// Resident bytes for each key
+    Memory,
+    /// From the loss of a primary to the next acknowledged write
+    Failover,
+    /// Fill a server that already runs on this machine and load it for one turn, for profiling
+    Load { port: u16, operation: Operation, pipeline: usize },
+    #[command(hide = true)]
+    Nothing { port: u16 },
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    match options.part {
+        None => {
+            options.throughput()?;
+            options.replicated()?;
+            options.memory()?;
+            failover::measure();
+        }
+        Some(Part::Throughput) => options.throughput()?,
+        Some(Part::Replicated) => options.replicated()?,
+        Some(Part::Memory) => options.memory()?,
+        Some(Part::Failover) => failover::measure(),
+        Some(Part::Load { port, operation, pipeline }) => {
+            options.fill(port, Operation::Set)?;
+            let rate = Load::new(options.shape, operation, pipeline).run(port, options.turn())?;
+            println!("{rate:.0} commands a second");
+        }
+        Some(Part::Nothing { port }) => nothing::serve(port, options.shape.value_size)?,
+    }
+    Ok(())
+}
+
+impl Options {
+    fn turn(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    fn fill(&self, port: u16, operation: Operation) -> Result<()> {
+        Load::new(self.shape, operation, FILL_PIPELINE).fill(port)
+    }
+
+    /// Each server's median rate. They take turns, so that a slow spell of the machine hits all alike.
+    fn race<const N: usize>(&self, entrants: [(u16, Load); N]) -> Result<[f64; N]> {
+        let mut rates = [const { vec![] }; N];
+        for _ in 0..self.rounds {
+            for ((port, load), rates) in entrants.iter().zip(&mut rates) {
+                rates.push(load.run(*port, self.turn())?);
+            }
+        }
+        Ok(rates.map(median))
+    }
+
+    fn throughput(&self) -> Result<()> {
+        println!("\n## One core, no persistence, in thousands of commands a second\n");
+        header(&[
+            "Work",
+            "slotraft",
+            "Redis",
+            "Valkey",
+            "Do-nothing",
+            "Against the better peer",
+            "Target",
+        ]);
+        let (servers, nothing) = on_core(0, || {
+            let servers =
+                programs()?.map(|program| Server::start_program(program, &NO_PERSISTENCE));
+            Ok((servers, Nothing::start(self.shape.value_size)?))
+        })?;
+        servers.iter().try_for_each(|server| self.fill(server.port(), Operation::Set))?;
+        for (pipeline, goal) in [(64, Some(3.0)), (16, Some(2.0)), (1, None)] {
+            for (name, operation) in [("GET", Operation::Get), ("SET", Operation::Set)] {
+                let load = Load::new(self.shape, operation, pipeline);
+                let [ours, redis, valkey] = servers.each_ref().map(|server| (server.port(), load));
+                let idle = (nothing.port(), Load { check_contents: false, ..load });
+                let rates = on_core(1, || self.race([ours, redis, valkey, idle]))?;
+                let (ratio, share) = (rates[0] / rates[1].max(rates[2]), rates[0] / rates[3]);
+                let target = match goal {
+                    Some(goal) => verdict(&format!("{goal}x"), ratio >= goal),
+                    None => verdict(
+                        &format!("90% of do-nothing, at {:.0}%", share * 100.0),
+                        share >= 0.9,
+                    ),
+                };
+                rate_row(format!("{name}, pipeline {pipeline}"), &rates, ratio, target);
+            }
+        }
+        Ok(())
+    }
+
+    fn replicated(&self) -> Result<()> {
+        println!("\n## SET on a primary and a replica, in thousands of commands a second\n");
+        header(&["Work", "slotraft", "Redis", "Valkey", "Against the better peer", "Target"]);
+        for (fsync, goals) in
+            [("always", [(1, 1.5), (16, 2.0)]), ("everysec", [(1, 0.8), (16, 1.5)])]
+        {
+            // A snapshot would fall into one server's turn and slow the next one's.
+            let flags = [
+                "--appendonly",
+                "yes",
+                "--appendfsync",
+                fsync,
+                "--save",
+                "",
+                "--auto-aof-rewrite-percentage",
+                "0",
+            ];
+            let [_, redis, valkey] = programs()?;
+            let pairs = [
+                Cluster::form(1, 1, &flags).nodes,
+                peer_pair(&redis, &flags),
+                peer_pair(&valkey, &flags),
+            ];
+            let [ours, redis, valkey] = pairs.each_ref().map(|pair| pair[0].port());
+            [ours, redis, valkey]
+                .into_iter()
+                .try_for_each(|port| self.fill(port, Operation::Set))?;
+            // A primary that went on without its replica would have an easier job.
+            let mut primary = pairs[0][0].client();
+            wait_until("our replica is in sync", || {
+                primary
+                    .call(&["CLUSTER", "INFO"])
+                    .is_ok_and(|it| it.field("cluster_in_sync_copies") == Some("2"))
+            });
+            let in_sync_changes = || pairs[0][0].log().matches("in-sync set").count();
+            let changes_before = in_sync_changes();
+            for (pipeline, goal) in goals {
+                let load = Load::new(self.shape, Operation::Set, pipeline);
+                let theirs = Load { wait_for_aof: fsync == "always", ..load };
+                let rates = self.race([(ours, load), (redis, theirs), (valkey, theirs)])?;
+                ensure!(in_sync_changes() == changes_before, "our replica fell out of sync");
+                let ratio = rates[0] / rates[1].max(rates[2]);
+                rate_row(
+                    format!("`{fsync}`, pipeline {pipeline}"),
+                    &rates,
+                    ratio,
+                    verdict(&format!("{goal}x"), ratio >= goal),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn memory(&self) -> Result<()> {
+        println!("\n## Growth in resident memory, in bytes a key\n");
+        header(&["Keys", "slotraft", "Redis", "Valkey", "Against the leaner peer", "Target"]);
+        for (name, operation) in
+            [("Strings", Operation::Set), ("Strings with a TTL", Operation::SetEx)]
+        {
+            let measure = |program| {
+                let server = Server::start_program(program, &NO_PERSISTENCE);
+                let before = resident_bytes(&server)?;
+                self.fill(server.port(), operation)?;
+                std::thread::sleep(SETTLE);
+                Ok((resident_bytes(&server)? - before) / self.shape.keys as f64)
+            };
+            let sizes = programs()?.into_iter().map(measure).collect::<Result<Vec<_>>>()?;
+            let ratio = sizes[0] / sizes[1].min(sizes[2]);
+            let cells = sizes.iter().map(|size| format!("{size:.1}"));
+            row([name.to_owned()]
+                .into_iter()
+                .chain(cells)
+                .chain([format!("{ratio:.2}"), verdict("0.8", ratio <= 0.8)]));
+        }
+        Ok(())
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn verdict(target: &str, met: bool) -> String {
+    format!("{target}: {}", if met { "met" } else { "**missed**" })
+}
+
+fn header(names: &[&str]) {
+    row(names.iter().map(|name| name.to_string()));
+    row(names.iter().map(|_| "---".to_owned()));
+}
+
+fn rate_row(name: String, rates: &[f64], ratio: f64, target: String) {
+    let cells = rates.iter().map(|rate| format!("{:.0}", rate / 1000.0));
+    row([name].into_iter().chain(cells).chain([format!("{ratio:.2}x"), target]));
+}
+
+fn row(cells: impl IntoIterator<Item = String>) {
+    println!("| {} |", Vec::from_iter(cells).join(" | "));
+}
