@@ -100,6 +100,14 @@ impl Tenure {
         self.enough_replicas.store(enough, Relaxed);
     }
 
+    /// Ends this tenure, and returns one that goes on in the same office.
+    pub(crate) fn succeed(&self) -> Tenure {
+        let (committed, lease_until) =
+            (self.committed().0.into(), self.lease_until.load(Acquire).into());
+        self.end();
+        Tenure { committed, lease_until, ..Tenure::new(self.epoch) }
+    }
+
     pub(crate) fn end(&self) {
         self.set_lease(Moment::PAST);
         self.over.store(true, Release);

@@ -84,9 +84,26 @@ impl Driver<'_> {
     pub fn step(&mut self, event: Event) {
         let mut actions = std::mem::take(&mut self.core.actions);
         self.core.replicator.step(event, Moment::now(), &mut actions);
+        self.count_replicas();
         actions.drain(..).for_each(|action| self.perform(action));
         self.core.actions = actions;
-        self.core.tenure.set_enough_replicas(self.replicator().has_enough_replicas());
+    }
+
+    /// Writes that were under way when the in-sync set fell below `min-replicas-to-write` will commit on
+    /// too few copies. They must not be acknowledged, so their tenure ends and another takes its place.
+    fn count_replicas(&mut self) {
+        let (enough, tenure) = (self.replicator().has_enough_replicas(), &self.core.tenure);
+        if enough || !tenure.has_enough_replicas() || tenure.is_over() {
+            return tenure.set_enough_replicas(enough);
+        }
+        self.begin_tenure(tenure.succeed());
+        self.core.lobbies.iter().for_each(|lobby| lobby.ring());
+    }
+
+    fn begin_tenure(&mut self, tenure: Tenure) {
+        tenure.set_enough_replicas(self.replicator().has_enough_replicas());
+        self.core.tenure = Arc::new(tenure);
+        *self.shard.tenure.lock() = self.core.tenure.clone();
     }
 
     pub fn seal(&mut self) {
@@ -167,9 +184,7 @@ impl Driver<'_> {
             Action::SetAccess(access) => shard.queue(StoreJob::SetAccess(access)),
             Action::TakeOffice(epoch, end) => {
                 shard.tail.lock().end = end;
-                core.tenure = Arc::new(Tenure::new(epoch));
-                core.tenure.set_enough_replicas(core.replicator.has_enough_replicas());
-                *shard.tenure.lock() = core.tenure.clone();
+                self.begin_tenure(Tenure::new(epoch));
                 if shard.cluster.is_some() {
                     metrics::counter!("slotraft_offices_taken_total").increment(1);
                     tracing::info!("Now the primary, in epoch {} from offset {}", epoch.0, end.0);
