@@ -7,6 +7,7 @@ pub mod server;
 pub mod tools;
 pub mod transcript;
 pub mod value;
+pub mod writers;
 
 pub use client::Client;
 pub use cluster::Cluster;
