@@ -73,8 +73,10 @@ impl Cluster {
         // One crash should not cost two elections, so a replica is the better leader.
         let successor = other_voters.min_by_key(|&&node| leads_data(node));
         let retiring = self.heartbeat.borrow().condition.retiring;
+        // openraft lets a leader that has lost its vote go on leading.
+        let must_go = retiring || !voters.contains(&group.identity.raft_id);
         let successor = successor
-            .filter(|&&node| retiring || (calm && leads_data(self.me) && !leads_data(node)));
+            .filter(|&&node| must_go || (calm && leads_data(self.me) && !leads_data(node)));
 
         if roster.changing {
             group.set_voters(roster.voters).await?;
