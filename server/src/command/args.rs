@@ -23,6 +23,16 @@ impl<'a> Args<'a> {
         self.request.name()
     }
 
+    /// For a subcommand that was given more arguments than it takes.
+    pub fn too_many(&self) -> CommandError {
+        let word = |index| String::from_utf8_lossy(self.request.arg(index).unwrap_or_default());
+        let (container, subcommand) = (word(0).to_uppercase(), word(1));
+        CommandError::general(format_args!(
+            "unknown subcommand or wrong number of arguments for '{subcommand}'. \
+             Try {container} HELP."
+        ))
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0

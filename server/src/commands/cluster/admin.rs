@@ -27,12 +27,6 @@ impl From<AdminError> for CommandError {
     }
 }
 
-fn too_many_arguments(subcommand: &str) -> CommandError {
-    CommandError::general(format_args!(
-        "unknown subcommand or wrong number of arguments for '{subcommand}'. Try CLUSTER HELP."
-    ))
-}
-
 pub const MEET: Command = Command::waiting("cluster|meet", meet)
     .summary("Joins this node and another in one cluster. One of them must be alone and empty.")
     .since("3.0.0")
@@ -49,7 +43,7 @@ fn meet<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending
 
 fn parse_address(mut args: Args<'_>) -> Result<Address, CommandError> {
     if args.len() > 3 {
-        return Err(too_many_arguments("meet"));
+        return Err(args.too_many());
     }
     let number = |kind: &str, text: &[u8]| {
         parse_i64(text).ok_or_else(|| {
@@ -173,7 +167,7 @@ fn failover<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) ->
     Box::pin(async move {
         let cluster = cluster(client)?;
         if args.len() > 1 {
-            return Err(too_many_arguments("failover"));
+            return Err(args.too_many());
         } else if args.keyword("TAKEOVER") {
             return Err(NO_TAKEOVER);
         }
