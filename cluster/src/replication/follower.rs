@@ -18,6 +18,8 @@ pub(super) struct Follower {
     /// Whether the data is this shard's, and so fit for reads that accept lag.
     has_shard_data: bool,
     candidacy: Candidacy,
+    /// Whether it has set out to take over since a primary last called.
+    was_heir: bool,
 }
 
 struct Upstream {
@@ -38,12 +40,15 @@ impl Follower {
         self.upstream.as_ref().is_some_and(|upstream| upstream.whole_at.is_some())
     }
 
+    /// A promotion can commit after its plan has lapsed. The old primary then hangs up and redirects
+    /// its clients here, perhaps before the record arrives, and they must not be sent back.
     pub fn is_taking_over(&self) -> bool {
-        self.candidacy.is_planned()
+        self.candidacy.is_planned() || (self.was_heir && self.upstream.is_none())
     }
 
     pub fn follow(&mut self, local: &mut Local, link: LinkId, epoch: Epoch, primary: &History) {
         self.stop_following(local);
+        self.was_heir = false;
         // Data that shows a part to be cut can be rebuilt only from a log on disk.
         let rebuildable = local.tuning.fsync.is_some();
         let from = local.log.history().shared_with(primary).filter(|&shared| {
@@ -103,6 +108,7 @@ impl Follower {
     }
 
     pub fn take_over(&mut self, local: &mut Local, primary_leaves: bool) {
+        self.was_heir = true;
         self.candidacy.plan(local, primary_leaves);
     }
 
