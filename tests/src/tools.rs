@@ -44,6 +44,11 @@ pub fn redis_cli() -> Option<PathBuf> {
     find("redis", "redis-cli", &["--version"], None)
 }
 
+/// Any version of valkey-cli.
+pub fn valkey_cli() -> Option<PathBuf> {
+    find("valkey", "valkey-cli", &["--version"], None)
+}
+
 /// Any version of redis-benchmark.
 pub fn redis_benchmark() -> Option<PathBuf> {
     find("redis", "redis-benchmark", &["--version"], None)
