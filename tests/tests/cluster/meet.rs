@@ -1,0 +1,127 @@
+//! `CLUSTER MEET`, and what else may knock on the bus port. A refusal leaves both sides as they were.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+
+use slotraft_tests::port::Ports;
+use slotraft_tests::server::PATIENCE;
+use slotraft_tests::{Cluster, Value};
+
+use crate::{NO_HOST, ask, call, error, meet, moved};
+
+#[track_caller]
+fn assert_known_nodes(cluster: &Cluster, expected: &str) {
+    for node in 0..cluster.nodes.len() {
+        let info = ask(cluster, node, "CLUSTER INFO");
+        assert_eq!(info.field("cluster_known_nodes"), Some(expected), "on node {node}");
+    }
+}
+
+#[test]
+fn the_empty_node_joins_whichever_is_told_to_meet() {
+    let cluster = Cluster::unformed(3, NO_HOST);
+    cluster.order(0, &["CLUSTER", "ADDSLOTSRANGE", "0", "9999"]);
+    cluster.order(0, &["SET", "bar", "kept"]);
+    cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "10000", "16383"]);
+    let ids = [0, 1, 2].map(|node| cluster.id(node));
+
+    // The last two are between nodes that already know each other.
+    for (node, other) in [(0, 1), (2, 1), (0, 2), (0, 0)] {
+        assert_eq!(meet(&cluster, node, other), Value::ok());
+    }
+    assert_known_nodes(&cluster, "3");
+    assert_eq!([0, 1, 2].map(|node| cluster.id(node)), ids);
+    assert_eq!(ask(&cluster, 0, "GET bar"), Value::bulk("kept"));
+    assert_eq!(ask(&cluster, 2, "GET foo"), moved(&cluster, "foo", 1));
+    cluster.order(1, &["SET", "foo", "1"]);
+}
+
+#[test]
+fn two_nodes_may_meet_each_other_at_once() {
+    let cluster = Cluster::unformed(2, &[]);
+    let mut clients = [0, 1].map(|node| cluster.nodes[node].client());
+    for (client, other) in clients.iter_mut().zip(cluster.nodes.iter().rev()) {
+        client.send(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string()]).unwrap();
+    }
+    assert_eq!(clients.map(|mut client| client.receive().unwrap()), [Value::ok(), Value::ok()]);
+    assert_known_nodes(&cluster, "2");
+}
+
+#[test]
+fn an_unreachable_address_is_named_in_the_error() {
+    let (cluster, unused) = (Cluster::unformed(1, &[]), Ports::reserve(1));
+    let port = unused.first();
+    for (ports, dialled) in [(port.to_string(), port + 10_000), (format!("1 {port}"), port)] {
+        let reply = ask(&cluster, 0, &format!("CLUSTER MEET 127.0.0.1 {ports}"));
+        let expected = format!("ERR Cannot reach the cluster bus at 127.0.0.1:{dialled}: ");
+        assert!(reply.error().is_some_and(|text| text.starts_with(&expected)), "{reply}");
+    }
+    assert_known_nodes(&cluster, "1");
+}
+
+#[test]
+fn nodes_with_overlapping_slots_stay_apart() {
+    let cluster = Cluster::unformed(2, &[]);
+    cluster.order(0, &["CLUSTER", "ADDSLOTSRANGE", "0", "9000"]);
+    cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "9000", "16383"]);
+    let slots = || [0, 1].map(|node| ask(&cluster, node, "CLUSTER SLOTS"));
+    let before = slots();
+    assert_eq!(meet(&cluster, 0, 1), error("ERR Slot 9000 is already busy"));
+    assert_eq!(meet(&cluster, 1, 0), error("ERR Slot 9000 is already busy"));
+    assert_known_nodes(&cluster, "1");
+    assert_eq!(slots(), before);
+    cluster.order(0, &["SET", "bar", "1"]);
+    cluster.order(1, &["SET", "foo", "1"]);
+}
+
+#[test]
+fn nodes_that_both_hold_keys_stay_apart_until_one_is_emptied() {
+    let cluster = Cluster::unformed(2, &[]);
+    cluster.order(0, &["CLUSTER", "ADDSLOTSRANGE", "0", "9999"]);
+    cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "10000", "16383"]);
+    cluster.order(0, &["SET", "bar", "0"]);
+    cluster.order(1, &["SET", "foo", "1"]);
+    let refusal = "ERR Both nodes hold keys or know other nodes, so neither can join the other";
+    assert_eq!(meet(&cluster, 0, 1), error(refusal));
+    assert_eq!(meet(&cluster, 1, 0), error(refusal));
+    assert_known_nodes(&cluster, "1");
+    assert_eq!(ask(&cluster, 1, "GETDEL foo"), Value::bulk("1"));
+
+    assert_eq!(meet(&cluster, 0, 1), Value::ok());
+    assert_known_nodes(&cluster, "2");
+    assert_eq!(ask(&cluster, 0, "GET bar"), Value::bulk("0"));
+}
+
+/// What the node says before it hangs up.
+#[track_caller]
+fn knock(bus_port: u16, bytes: &[u8]) -> String {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, bus_port)).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(bytes).unwrap();
+    let mut answer = vec![];
+    if let Err(error) = stream.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the connection stayed open");
+    }
+    String::from_utf8_lossy(&answer).into()
+}
+
+#[test]
+fn junk_on_the_bus_closes_only_its_own_connection() {
+    let cluster = Cluster::form(1, 1, &[]);
+    let mut client = cluster.nodes[0].client();
+    let greeting = |message_size: u32, payload_size: u64, message: &[u8]| {
+        [b"SLOTRAFT\x01", &message_size.to_be_bytes()[..], &payload_size.to_be_bytes(), message]
+            .concat()
+    };
+    for node in &cluster.nodes {
+        let bus_port = node.port() + 10_000;
+        assert!(knock(bus_port, b"SLOTRAFT\xff").contains("does not speak this version"));
+        knock(bus_port, b"*1\r\n$4\r\nPING\r\n");
+        knock(bus_port, &greeting(u32::MAX, 0, b""));
+        knock(bus_port, &greeting(4, 0, b"\xff\xff\xff\xff"));
+        knock(bus_port, &greeting(1, u64::MAX, b"\0"));
+    }
+    assert_eq!(call(&mut client, "SET foo 1"), Value::ok());
+    assert_eq!(call(&mut client, "WAIT 1 0"), Value::Integer(1));
+    assert_known_nodes(&cluster, "2");
+}
