@@ -46,15 +46,20 @@ impl Folder {
         self.manifest.base.is_some()
     }
 
-    /// The name of a log file that holds commands although no manifest lists it.
+    /// A log file that may hold data although no manifest lists it.
     pub(super) fn stray_log(&self) -> Option<PathBuf> {
-        // A crash during the very first start leaves an increment with only its opening mark.
-        const OPENING_MARK_SIZE: u64 = 128;
-        let entries = self.path.read_dir().into_iter().flatten().flatten();
-        let large = entries.filter(|it| it.metadata().is_ok_and(|it| it.len() > OPENING_MARK_SIZE));
-        large
-            .map(|entry| entry.path())
-            .find(|path| path.to_string_lossy().ends_with(INCREMENT_SUFFIX))
+        // A crash during the very first start leaves at most these, with a label but no data.
+        const LABEL_SIZE: u64 = 128;
+        let first =
+            [BASE_SUFFIX, INCREMENT_SUFFIX].map(|suffix| self.path_of(&self.part(1, suffix)));
+        let is_leftover = |path: &PathBuf| {
+            first.contains(path) && path.metadata().is_ok_and(|it| it.len() <= LABEL_SIZE)
+        };
+        let paths = self.path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| !is_leftover(path)).find(|path| {
+            let name = path.to_string_lossy();
+            name.ends_with(BASE_SUFFIX) || name.ends_with(INCREMENT_SUFFIX)
+        })
     }
 
     pub(super) fn manifest_path(&self) -> PathBuf {
