@@ -76,8 +76,6 @@ impl Flag {
             Flag::Blocking => "blocking",
             Flag::Loading => "loading",
             Flag::Stale => "stale",
-            Flag::SkipMonitor => "skip_monitor",
-            Flag::SkipSlowlog => "skip_slowlog",
             Flag::Fast => "fast",
             Flag::NoAuth => "no_auth",
             Flag::NoAsyncLoading => "no_async_loading",

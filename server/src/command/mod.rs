@@ -59,8 +59,6 @@ pub enum Flag {
     Blocking,
     Loading,
     Stale,
-    SkipMonitor,
-    SkipSlowlog,
     Fast,
     NoAuth,
     NoAsyncLoading,
