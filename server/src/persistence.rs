@@ -14,6 +14,8 @@ use crate::server::Server;
 
 /// How long automatic work waits after a failure.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// The same for a job that was only overtaken, as when the AOF is turned off and on during a rewrite.
+const OVERTAKEN_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Persistence {
     state: Mutex<PersistenceState>,
@@ -116,8 +118,10 @@ impl Server {
                 tracing::info!("Took {} ms to {what}", started.elapsed().as_millis());
             }
             Err(error) => {
-                record.failed |= error.kind() != io::ErrorKind::Interrupted;
-                record.retry_at = Some(Instant::now() + RETRY_PAUSE);
+                let overtaken = error.kind() == io::ErrorKind::Interrupted;
+                let pause = if overtaken { OVERTAKEN_PAUSE } else { RETRY_PAUSE };
+                record.failed |= !overtaken;
+                record.retry_at = Some(Instant::now() + pause);
                 tracing::warn!("Could not {what}: {error}");
             }
         }
@@ -126,6 +130,8 @@ impl Server {
     }
 
     pub fn start_due_jobs(self: &Arc<Self>) {
+        // A shutdown does its own saving, and would exit in the middle of any other.
+        let Ok(_not_stopping) = self.stopping.try_lock() else { return };
         let (config, state, aof) =
             (self.settings.current(), self.persistence.state(), self.shard.aof_status());
         let rested = |job: JobState| job.retry_at.is_none_or(|at| Instant::now() >= at);

@@ -258,6 +258,8 @@ impl Shard {
         let mut driver = self.driver();
         driver.seal();
         driver.close_log(done);
+        // Or the closed AOF would look like one that awaits its first rewrite.
+        driver.core.wanted.fsync = None;
         drop(driver);
         let _ = closed.recv();
     }

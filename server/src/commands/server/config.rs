@@ -44,7 +44,7 @@ fn set<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pend
         let change =
             move || server.reconfigure(pairs.iter().map(|(name, value)| (&**name, &**value)));
         off_worker(change).await.map_err(CommandError::general)?;
-        // Whoever turns the AOF on and then asks INFO must find its first rewrite under way or done.
+        // An AOF that was just turned on protects nothing until its first rewrite is done.
         client.server.start_due_jobs();
         Ok(reply.ok())
     })
