@@ -2,6 +2,7 @@
 
 pub mod aof;
 pub mod glob;
+pub mod listpack;
 pub mod long_double;
 pub mod number;
 pub mod rdb;

@@ -20,5 +20,6 @@ pub mod startup;
 mod stats;
 mod store;
 mod table;
+mod types;
 mod value;
 mod worker;

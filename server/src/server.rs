@@ -14,7 +14,7 @@ use crate::persistence::Persistence;
 use crate::stats::Stats;
 
 pub struct Server {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub keyspace: Arc<Keyspace>,
     pub shard: Arc<Shard>,
     /// `None` on a lone server.
@@ -34,7 +34,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(
-        settings: Settings,
+        settings: Arc<Settings>,
         logging: Logging,
         keyspace: Arc<Keyspace>,
         stats: Stats,

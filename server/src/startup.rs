@@ -39,7 +39,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     }
     let logging = Logging::start(&config)?;
     crate::metrics::install();
-    let Err(error) = serve(settings, logging);
+    let Err(error) = serve(Arc::new(settings), logging);
     if !config.logfile.is_empty() {
         tracing::error!("Cannot start: {error:#}");
     }
@@ -53,7 +53,7 @@ fn daemonize() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
+fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible> {
     let config = settings.current();
     let _folder_lock = lock_folder(&config.dir)?;
     announce(&settings);
@@ -63,7 +63,7 @@ fn serve(settings: Settings, logging: Logging) -> anyhow::Result<Infallible> {
         config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
 
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
-    let store = Arc::new(Store::new(keyspace.clone(), stats.new_meter()));
+    let store = Arc::new(Store::new(keyspace.clone(), settings.clone(), stats.new_meter()));
     let options = Options {
         dir: config.dir.clone(),
         snapshot_name: config.dbfilename.clone(),
@@ -187,7 +187,8 @@ fn allow_open_files(wanted: u64) {
 fn expire_forever(server: &Server) {
     let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
     loop {
-        let more = expire_due_keys(&server.keyspace, &server.shard, &mut journal);
+        let config = server.settings.current();
+        let more = expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
         meter.absorb(&mut journal.tally);
         if !more {
             std::thread::sleep(EXPIRY_INTERVAL);

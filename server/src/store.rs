@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::reply::{Protocol, Reply};
 use slotraft_proto::slot::SlotSet;
-use slotraft_proto::time::UnixMillis;
 
 use crate::batch::{Batch, Call};
 use crate::command::{CommandError, Handler};
-use crate::keyspace::{Db, Journal, Keyspace, Mode, now};
+use crate::config::Settings;
+use crate::keyspace::{Context, Db, Journal, Keyspace, Mode, now};
 use crate::snapshot::{self, Snapshot};
 use crate::stats::Meter;
 
@@ -20,6 +20,7 @@ const KEPT_CAPACITY: usize = 16 << 10;
 
 pub struct Store {
     keyspace: Arc<Keyspace>,
+    settings: Arc<Settings>,
     meter: Arc<Meter>,
     /// Kept from one call to the next, for its buffers.
     batch: Mutex<(Batch, Replay)>,
@@ -33,18 +34,19 @@ struct Replay {
 }
 
 impl Store {
-    pub fn new(keyspace: Arc<Keyspace>, meter: Arc<Meter>) -> Store {
-        Store { keyspace, meter, batch: Mutex::new((Batch::new(usize::MAX), Replay::default())) }
+    pub fn new(keyspace: Arc<Keyspace>, settings: Arc<Settings>, meter: Arc<Meter>) -> Store {
+        Store {
+            keyspace,
+            settings,
+            meter,
+            batch: Mutex::new((Batch::new(usize::MAX), Replay::default())),
+        }
     }
 }
 
 impl Replay {
-    fn run(
-        &mut self,
-        keyspace: &Keyspace,
-        call: &Call<'_>,
-        now: UnixMillis,
-    ) -> Result<(), CommandError> {
+    fn run(&mut self, context: Context<'_>, call: &Call<'_>) -> Result<(), CommandError> {
+        let keyspace = context.keyspace;
         let Handler::Data(handler) = call.command.handler else {
             let db = usize::try_from(call.args().integer()?).ok();
             let db = db.filter(|&db| call.command.name == "select" && db < keyspace.databases());
@@ -56,7 +58,7 @@ impl Replay {
                 break locks;
             }
         };
-        let mut db = Db::new(keyspace, locks, self.db, Mode::Replay, now, &mut self.journal);
+        let mut db = Db::new(context, locks, self.db, &mut self.journal);
         self.discarded.clear();
         handler(&mut db, call.args(), Reply::new(&mut self.discarded, Protocol::Resp2)).map(drop)
     }
@@ -64,7 +66,9 @@ impl Replay {
 
 impl slotraft_cluster::Store for Store {
     fn apply(&self, mut entries: &[u8]) -> io::Result<()> {
-        let ((batch, replay), now) = (&mut *self.batch.lock(), now());
+        let ((batch, replay), config) = (&mut *self.batch.lock(), self.settings.current());
+        let context =
+            Context { keyspace: &self.keyspace, config: &config, mode: Mode::Replay, now: now() };
         let failed =
             |cause: &dyn std::fmt::Display| io::Error::other(format!("a command failed: {cause}"));
         while !entries.is_empty() {
@@ -75,7 +79,7 @@ impl slotraft_cluster::Store for Store {
             }
             for index in 0..batch.count() {
                 let call = batch.call(index, entries).map_err(|error| failed(error))?;
-                replay.run(&self.keyspace, &call, now).map_err(|error| failed(&error))?;
+                replay.run(context, &call).map_err(|error| failed(&error))?;
             }
             entries = &entries[size..];
         }
@@ -86,7 +90,7 @@ impl slotraft_cluster::Store for Store {
     }
 
     fn load(&self, snapshot: &mut dyn Read) -> io::Result<Option<String>> {
-        snapshot::load(&self.keyspace, snapshot)
+        snapshot::load(&self.keyspace, &self.settings.current(), snapshot)
     }
 
     fn snapshot(&self, at_cut: &mut dyn FnMut()) -> Box<dyn slotraft_cluster::Snapshot + '_> {

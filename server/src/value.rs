@@ -1,16 +1,105 @@
-//! The kinds of value that a key can hold. A new data type adds a variant to each enum.
+//! What a key can hold.
+//!
+//! A string, or a collection that is small, is bytes, and lives inside its key's entry. The bytes of a
+//! small collection are those that an RDB file holds for it. A collection that has outgrown that form
+//! is a [`Large`] structure from `types/`.
 
-use slotraft_proto::rdb;
+use std::any::Any;
 
-/// A value that owns its memory, as a large entry holds it.
+use slotraft_proto::listpack;
+use slotraft_proto::rdb::{Encoder, ValueType};
+
+/// The types that clients know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    Stream,
+}
+
+/// What the bytes of a small collection are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// A listpack of the elements.
+    List,
+    /// A listpack of the members.
+    Set,
+    /// Redis's intset: the integers' width and their count (4 bytes each), then the integers, ascending.
+    IntSet,
+    /// A listpack of members and scores in turn, in order.
+    SortedSet,
+    /// A listpack of fields and values in turn.
+    Hash,
+}
+
+/// The large form of a collection.
+pub trait Large: Any + Send {
+    fn kind(&self) -> Kind;
+
+    /// The name that `OBJECT ENCODING` gives.
+    fn encoding(&self) -> &'static str;
+
+    /// Roughly how many allocations it has, which is what freeing it costs.
+    fn parts(&self) -> usize;
+
+    /// Whether its key should be deleted.
+    fn is_spent(&self) -> bool;
+
+    fn rdb_type(&self) -> ValueType;
+
+    fn save(&self, out: &mut Encoder);
+}
+
 pub enum Value {
     String(Vec<u8>),
+    Packed(Packing, Vec<u8>),
+    Large(Box<dyn Large>),
 }
 
 /// A value wherever it lives: packed into its entry, or in a [`Value`].
 #[derive(Clone, Copy)]
 pub enum ValueRef<'a> {
     String(&'a [u8]),
+    Packed(Packing, &'a [u8]),
+    Large(&'a dyn Large),
+}
+
+impl Kind {
+    /// The name that `TYPE` gives.
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::String => "string",
+            Kind::List => "list",
+            Kind::Set => "set",
+            Kind::SortedSet => "zset",
+            Kind::Hash => "hash",
+            Kind::Stream => "stream",
+        }
+    }
+}
+
+impl Packing {
+    pub const ALL: [Packing; 5] =
+        [Packing::List, Packing::Set, Packing::IntSet, Packing::SortedSet, Packing::Hash];
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        match self {
+            Packing::List => Kind::List,
+            Packing::Set | Packing::IntSet => Kind::Set,
+            Packing::SortedSet => Kind::SortedSet,
+            Packing::Hash => Kind::Hash,
+        }
+    }
+
+    /// The bytes of a collection that has nothing in it.
+    #[inline]
+    pub fn empty(self) -> &'static [u8] {
+        if self == Packing::IntSet { &[2, 0, 0, 0, 0, 0, 0, 0] } else { &listpack::EMPTY }
+    }
 }
 
 impl Value {
@@ -18,41 +107,63 @@ impl Value {
     pub fn borrow(&self) -> ValueRef<'_> {
         match self {
             Value::String(bytes) => ValueRef::String(bytes),
+            Value::Packed(packing, bytes) => ValueRef::Packed(*packing, bytes),
+            Value::Large(large) => ValueRef::Large(&**large),
         }
     }
 }
 
 impl<'a> ValueRef<'a> {
-    pub fn to_owned(self) -> Value {
-        match self {
-            ValueRef::String(bytes) => Value::String(bytes.to_vec()),
-        }
-    }
-
-    /// The name that `TYPE` gives.
-    pub fn type_name(self) -> &'static str {
-        match self {
-            ValueRef::String(_) => "string",
-        }
-    }
-
-    /// Roughly how many bytes it holds.
     #[inline]
-    pub fn size(self) -> usize {
+    pub fn kind(self) -> Kind {
         match self {
-            ValueRef::String(bytes) => bytes.len(),
+            ValueRef::String(_) => Kind::String,
+            ValueRef::Packed(packing, _) => packing.kind(),
+            ValueRef::Large(large) => large.kind(),
         }
     }
 
-    pub fn to_rdb(self) -> rdb::Value<'a> {
+    /// Its bytes, with their packing unless they are a string.
+    #[inline]
+    pub fn flat(self) -> Option<(Option<Packing>, &'a [u8])> {
         match self {
-            ValueRef::String(bytes) => rdb::Value::String(bytes),
+            ValueRef::String(bytes) => Some((None, bytes)),
+            ValueRef::Packed(packing, bytes) => Some((Some(packing), bytes)),
+            ValueRef::Large(_) => None,
         }
     }
 
-    pub fn from_rdb(value: rdb::Value<'a>) -> ValueRef<'a> {
-        match value {
-            rdb::Value::String(bytes) => ValueRef::String(bytes),
+    /// Whether it is a collection whose key should be deleted.
+    #[inline]
+    pub fn is_spent(self) -> bool {
+        match self {
+            ValueRef::String(_) => false,
+            ValueRef::Packed(packing, bytes) => bytes.len() == packing.empty().len(),
+            ValueRef::Large(large) => large.is_spent(),
+        }
+    }
+
+    pub fn rdb_type(self) -> ValueType {
+        match self {
+            ValueRef::String(_) => ValueType::STRING,
+            ValueRef::Packed(Packing::List, _) => ValueType::LIST_QUICKLIST_2,
+            ValueRef::Packed(Packing::Set, _) => ValueType::SET_LISTPACK,
+            ValueRef::Packed(Packing::IntSet, _) => ValueType::SET_INTSET,
+            ValueRef::Packed(Packing::SortedSet, _) => ValueType::SORTED_SET_LISTPACK,
+            ValueRef::Packed(Packing::Hash, _) => ValueType::HASH_LISTPACK,
+            ValueRef::Large(large) => large.rdb_type(),
+        }
+    }
+
+    pub fn save(self, out: &mut Encoder) {
+        match self {
+            ValueRef::Packed(Packing::List, bytes) => {
+                out.length(1);
+                out.length(slotraft_proto::rdb::PACKED_LIST_NODE);
+                out.string(bytes);
+            }
+            ValueRef::String(bytes) | ValueRef::Packed(_, bytes) => out.string(bytes),
+            ValueRef::Large(large) => large.save(out),
         }
     }
 }

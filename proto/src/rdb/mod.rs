@@ -4,24 +4,39 @@ mod lzf;
 mod read;
 mod write;
 
-pub use read::{Item, ReadError, Reader};
-pub use write::{FileWriter, Records};
+pub use read::{Item, ReadError, Reader, Source};
+pub use write::{Encoder, FileWriter, Records};
 
 use crate::time::UnixMillis;
 
-/// A key with everything that a snapshot stores about it.
+/// What a snapshot stores about a key, ahead of its value.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub db: usize,
     pub key: &'a [u8],
     pub deadline: Option<UnixMillis>,
-    pub value: Value<'a>,
+    pub value_type: ValueType,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Value<'a> {
-    String(&'a [u8]),
+/// Says how a value is laid out. Each data type reads and writes its own layouts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ValueType(pub u8);
+
+impl ValueType {
+    pub const STRING: Self = Self(0);
+    pub const SET: Self = Self(2);
+    pub const HASH: Self = Self(4);
+    pub const SORTED_SET_2: Self = Self(5);
+    pub const SET_INTSET: Self = Self(11);
+    pub const HASH_LISTPACK: Self = Self(16);
+    pub const SORTED_SET_LISTPACK: Self = Self(17);
+    pub const LIST_QUICKLIST_2: Self = Self(18);
+    pub const SET_LISTPACK: Self = Self(20);
+    pub const STREAM_LISTPACKS_3: Self = Self(21);
 }
+
+/// Marks a node of a list as a listpack, rather than one large element.
+pub const PACKED_LIST_NODE: u64 = 2;
 
 static CRC64: crc::Crc<u64, crc::Table<16>> =
     crc::Crc::<u64, crc::Table<16>>::new(&crc::CRC_64_REDIS);
@@ -29,7 +44,8 @@ type Checksum = crc::Digest<'static, u64, crc::Table<16>>;
 
 /// The byte that starts each item of a file.
 mod opcode {
-    pub const STRING: u8 = 0;
+    /// Lower bytes are value types.
+    pub const FIRST: u8 = 240;
     pub const SLOT_INFO: u8 = 244;
     pub const IDLE: u8 = 248;
     pub const FREQUENCY: u8 = 249;
@@ -45,42 +61,45 @@ mod opcode {
 mod tests {
     use super::*;
 
-    fn sample(records: &[Record<'_>]) -> Vec<u8> {
+    fn sample(records: &[(Record<'_>, &[u8])]) -> Vec<u8> {
         let mut body = Records::default();
-        records.iter().for_each(|record| body.push(record));
+        records.iter().for_each(|(record, value)| body.push(record).string(value));
         let mut file = FileWriter::new(vec![], &[("name", "value")]).unwrap();
         file.write(&body).unwrap();
         file.finish().unwrap()
     }
 
-    fn read_all(file: &[u8]) -> Result<(), ReadError> {
-        let mut reader = Reader::new(file)?;
-        while reader.next_item()?.is_some() {}
-        Ok(())
+    /// Each item, with its string, as text.
+    fn read_all(mut file: &[u8]) -> Result<Vec<String>, ReadError> {
+        let (mut reader, mut items) = (Reader::new(&mut file)?, vec![]);
+        while let Some(item) = reader.next_item()? {
+            items.push(match item {
+                Item::Aux { name, value } => format!("{:?}", (name, value)),
+                Item::Record(record, source) => format!("{:?}", (record, source.owned_string()?)),
+            });
+        }
+        Ok(items)
     }
 
     #[test]
     fn records_of_every_length_encoding_read_back() {
         let long = vec![b'x'; 300_000];
-        let records = [0, 63, 64, 16383, 16384, 300_000].map(|len| Record {
-            db: len % 3,
-            key: &long[..len.min(70)],
-            deadline: (len % 2 == 0).then_some(UnixMillis(1 << 41)),
-            value: Value::String(&long[..len]),
+        let records = [0, 63, 64, 16383, 16384, 300_000].map(|len| {
+            let (key, deadline) =
+                (&long[..len.min(70)], (len % 2 == 0).then_some(UnixMillis(1 << 41)));
+            (Record { db: len % 3, key, deadline, value_type: ValueType::STRING }, &long[..len])
         });
-        let file = sample(&records);
-        let mut reader = Reader::new(&file[..]).unwrap();
-        assert_eq!(reader.next_item().unwrap(), Some(Item::Aux { name: b"name", value: b"value" }));
-        for record in records {
-            assert_eq!(reader.next_item().unwrap(), Some(Item::Record(record)));
-        }
-        assert_eq!(reader.next_item().unwrap(), None);
+        let items = read_all(&sample(&records)).unwrap();
+        assert_eq!(items[0], format!("{:?}", (b"name", b"value")));
+        assert!(items[1..] == records.map(|record| format!("{record:?}")));
     }
 
     #[test]
     fn any_cut_or_changed_byte_is_an_error() {
-        let file =
-            sample(&[Record { db: 1, key: b"k", deadline: None, value: Value::String(b"v") }]);
+        let file = sample(&[(
+            Record { db: 1, key: b"k", deadline: None, value_type: ValueType::STRING },
+            b"v",
+        )]);
         for index in 0..file.len() {
             let mut changed = file.clone();
             changed[index] ^= 0x81;

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-use super::{CRC64, Checksum, Record, Value, lzf, opcode};
+use super::{CRC64, Checksum, Record, ValueType, lzf, opcode};
+use crate::listpack::Listpack;
 use crate::time::UnixMillis;
 
 const BUFFER_SIZE: usize = 128 * 1024;
@@ -15,22 +16,25 @@ pub struct ReadError {
     pub cause: String,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Item<'a> {
-    Aux { name: &'a [u8], value: &'a [u8] },
-    Record(Record<'a>),
+pub enum Item<'a, 'input> {
+    Aux {
+        name: &'a [u8],
+        value: &'a [u8],
+    },
+    /// Its value must be read from the source before the next item is.
+    Record(Record<'a>, &'a mut Source<'input>),
 }
 
-pub struct Reader<R> {
-    source: Source<R>,
+pub struct Reader<'input> {
+    source: Source<'input>,
     version: u32,
     db: usize,
     key: Vec<u8>,
     value: Vec<u8>,
 }
 
-impl<R: Read> Reader<R> {
-    pub fn new(input: R) -> Result<Self, ReadError> {
+impl<'input> Reader<'input> {
+    pub fn new(input: &'input mut dyn Read) -> Result<Self, ReadError> {
         let mut source = Source::new(input);
         let magic = source.array::<9>()?;
         let number = |digits| str::from_utf8(digits).ok()?.parse::<u32>().ok();
@@ -44,29 +48,18 @@ impl<R: Read> Reader<R> {
         Ok(Reader { source, version, db: 0, key: vec![], value: vec![] })
     }
 
-    /// How many bytes have been read.
-    pub fn offset(&self) -> u64 {
-        self.source.offset()
-    }
-
     /// The next item, or `None` once the file has ended with the right checksum.
-    pub fn next_item(&mut self) -> Result<Option<Item<'_>>, ReadError> {
+    pub fn next_item(&mut self) -> Result<Option<Item<'_, 'input>>, ReadError> {
         let source = &mut self.source;
         let mut deadline = None;
         loop {
             match source.byte()? {
-                kind @ (opcode::STRING | opcode::AUX) => {
+                opcode::AUX => {
                     source.string(&mut self.key)?;
                     source.string(&mut self.value)?;
-                    let (db, key, value) = (self.db, &self.key[..], &self.value[..]);
-                    return Ok(Some(match kind {
-                        opcode::AUX => Item::Aux { name: key, value },
-                        _ => {
-                            Item::Record(Record { db, key, deadline, value: Value::String(value) })
-                        }
-                    }));
+                    return Ok(Some(Item::Aux { name: &self.key, value: &self.value }));
                 }
-                opcode::SELECT_DB => self.db = source.length()?,
+                opcode::SELECT_DB => self.db = source.length()? as usize,
                 opcode::DEADLINE_MILLIS => {
                     deadline = Some(UnixMillis(i64::from_le_bytes(source.array()?)));
                 }
@@ -84,7 +77,17 @@ impl<R: Read> Reader<R> {
                     }
                     return Ok(None);
                 }
-                other => return Err(source.error(format!("unsupported value type {other}"))),
+                other @ opcode::FIRST.. => {
+                    return Err(source.error(format!("unsupported item {other}")));
+                }
+                value_type => {
+                    source.string(&mut self.key)?;
+                    let (db, key, value_type) = (self.db, &self.key[..], ValueType(value_type));
+                    return Ok(Some(Item::Record(
+                        Record { db, key, deadline, value_type },
+                        source,
+                    )));
+                }
             }
         }
     }
@@ -92,21 +95,21 @@ impl<R: Read> Reader<R> {
 
 /// A length, or the number of a special string encoding.
 enum Prefix {
-    Length(usize),
+    Length(u64),
     Special(u8),
 }
 
 /// Buffered input that checksums what it has handed out, a buffer at a time.
-struct Source<R> {
-    input: R,
+pub struct Source<'input> {
+    input: &'input mut dyn Read,
     buffer: Vec<u8>,
     position: usize,
     buffer_offset: u64,
     checksum: Checksum,
 }
 
-impl<R: Read> Source<R> {
-    fn new(input: R) -> Self {
+impl<'input> Source<'input> {
+    fn new(input: &'input mut dyn Read) -> Self {
         let buffer = Vec::with_capacity(BUFFER_SIZE);
         Source { input, buffer, position: 0, buffer_offset: 0, checksum: CRC64.digest() }
     }
@@ -115,7 +118,7 @@ impl<R: Read> Source<R> {
         self.buffer_offset + self.position as u64
     }
 
-    fn error(&self, cause: impl ToString) -> ReadError {
+    pub fn error(&self, cause: impl ToString) -> ReadError {
         ReadError { offset: self.offset(), cause: cause.to_string() }
     }
 
@@ -124,14 +127,14 @@ impl<R: Read> Source<R> {
         self.buffer.drain(..self.position);
         (self.buffer_offset, self.position) = (self.offset(), 0);
         let room = (BUFFER_SIZE - self.buffer.len()) as u64;
-        match self.input.by_ref().take(room).read_to_end(&mut self.buffer) {
+        match Read::take(&mut *self.input, room).read_to_end(&mut self.buffer) {
             Ok(0) => Err(self.error(io::ErrorKind::UnexpectedEof)),
             Ok(_) => Ok(()),
             Err(error) => Err(self.error(error)),
         }
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], ReadError> {
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], ReadError> {
         loop {
             if let Some(&bytes) = self.buffer[self.position..].first_chunk() {
                 self.position += N;
@@ -164,13 +167,13 @@ impl<R: Read> Source<R> {
             first @ 0x40..0x80 => {
                 Prefix::Length(u16::from_be_bytes([first & 0x3F, self.byte()?]).into())
             }
-            0x80 => Prefix::Length(u32::from_be_bytes(self.array()?) as usize),
-            0x81 => Prefix::Length(u64::from_be_bytes(self.array()?) as usize),
+            0x80 => Prefix::Length(u32::from_be_bytes(self.array()?).into()),
+            0x81 => Prefix::Length(u64::from_be_bytes(self.array()?)),
             first => Prefix::Special(first),
         })
     }
 
-    fn length(&mut self) -> Result<usize, ReadError> {
+    pub fn length(&mut self) -> Result<u64, ReadError> {
         match self.prefix()? {
             Prefix::Length(len) => Ok(len),
             Prefix::Special(_) => Err(self.error("invalid length")),
@@ -181,24 +184,33 @@ impl<R: Read> Source<R> {
         (0..count).try_for_each(|_| self.length().map(drop))
     }
 
-    fn string(&mut self, out: &mut Vec<u8>) -> Result<(), ReadError> {
+    pub fn string(&mut self, out: &mut Vec<u8>) -> Result<(), ReadError> {
         out.clear();
         let integer = match self.prefix()? {
-            Prefix::Length(len) => return self.bytes(len, out),
+            Prefix::Length(len) => return self.bytes(len as usize, out),
             Prefix::Special(0xC0) => i8::from_le_bytes(self.array()?).into(),
             Prefix::Special(0xC1) => i16::from_le_bytes(self.array()?).into(),
             Prefix::Special(0xC2) => i32::from_le_bytes(self.array()?),
             Prefix::Special(0xC3) => {
                 let (compressed_len, len, mut compressed) =
                     (self.length()?, self.length()?, vec![]);
-                self.bytes(compressed_len, &mut compressed)?;
-                return lzf::decompress(&compressed, len, out)
+                self.bytes(compressed_len as usize, &mut compressed)?;
+                return lzf::decompress(&compressed, len as usize, out)
                     .ok_or_else(|| self.error("invalid compressed string"));
             }
             Prefix::Special(_) => return Err(self.error("invalid string encoding")),
         };
         out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
         Ok(())
+    }
+
+    pub fn owned_string(&mut self) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = vec![];
+        self.string(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn listpack(&mut self) -> Result<Vec<u8>, ReadError> {
+        Listpack::rebuild(&self.owned_string()?).ok_or_else(|| self.error("invalid listpack"))
     }
 
     fn verify_checksum(&mut self) -> Result<(), ReadError> {

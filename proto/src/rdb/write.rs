@@ -2,38 +2,68 @@
 
 use std::io::{self, Write};
 
-use super::{CRC64, Checksum, Record, Value, opcode};
+use super::{CRC64, Checksum, Record, opcode};
+
+/// Writes the pieces that values are made of.
+#[derive(Default)]
+pub struct Encoder(Vec<u8>);
+
+impl Encoder {
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn length(&mut self, len: u64) {
+        match len {
+            0..0x40 => self.0.push(len as u8),
+            0x40..0x4000 => self.raw(&(len as u16 | 0x4000).to_be_bytes()),
+            0x4000..=0xFFFF_FFFF => {
+                self.0.push(0x80);
+                self.raw(&(len as u32).to_be_bytes());
+            }
+            _ => {
+                self.0.push(0x81);
+                self.raw(&len.to_be_bytes());
+            }
+        }
+    }
+
+    pub fn string(&mut self, bytes: &[u8]) {
+        self.length(bytes.len() as u64);
+        self.raw(bytes);
+    }
+}
 
 /// Encoded records. Each run selects its own database, so runs can be written in any order.
 #[derive(Default)]
 pub struct Records {
-    bytes: Vec<u8>,
+    out: Encoder,
     db: Option<usize>,
 }
 
 impl Records {
-    pub fn push(&mut self, record: &Record<'_>) {
-        let out = &mut self.bytes;
+    /// Starts a record, whose value must be written next.
+    pub fn push(&mut self, record: &Record<'_>) -> &mut Encoder {
+        let out = &mut self.out;
         if self.db.replace(record.db) != Some(record.db) {
-            out.push(opcode::SELECT_DB);
-            write_length(out, record.db);
+            out.raw(&[opcode::SELECT_DB]);
+            out.length(record.db as u64);
         }
         if let Some(deadline) = record.deadline {
-            out.push(opcode::DEADLINE_MILLIS);
-            out.extend(deadline.0.to_le_bytes());
+            out.raw(&[opcode::DEADLINE_MILLIS]);
+            out.raw(&deadline.0.to_le_bytes());
         }
-        let Value::String(string) = record.value;
-        out.push(opcode::STRING);
-        write_string(out, record.key);
-        write_string(out, string);
+        out.raw(&[record.value_type.0]);
+        out.string(record.key);
+        out
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.out.0.len()
     }
 
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.out.0.clear();
         self.db = None;
     }
 }
@@ -46,19 +76,19 @@ pub struct FileWriter<W> {
 
 impl<W: Write> FileWriter<W> {
     pub fn new(out: W, aux: &[(&str, &str)]) -> io::Result<Self> {
-        let mut header = b"REDIS0011".to_vec();
+        let mut header = Encoder(b"REDIS0011".to_vec());
         for (name, value) in aux {
-            header.push(opcode::AUX);
-            write_string(&mut header, name.as_bytes());
-            write_string(&mut header, value.as_bytes());
+            header.raw(&[opcode::AUX]);
+            header.string(name.as_bytes());
+            header.string(value.as_bytes());
         }
         let mut writer = FileWriter { out, checksum: CRC64.digest() };
-        writer.write_bytes(&header)?;
+        writer.write_bytes(&header.0)?;
         Ok(writer)
     }
 
     pub fn write(&mut self, records: &Records) -> io::Result<()> {
-        self.write_bytes(&records.bytes)
+        self.write_bytes(&records.out.0)
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -71,24 +101,4 @@ impl<W: Write> FileWriter<W> {
         self.checksum.update(bytes);
         self.out.write_all(bytes)
     }
-}
-
-fn write_length(out: &mut Vec<u8>, len: usize) {
-    match len as u64 {
-        len @ 0..0x40 => out.push(len as u8),
-        len @ 0x40..0x4000 => out.extend((len as u16 | 0x4000).to_be_bytes()),
-        len @ 0x4000..=0xFFFF_FFFF => {
-            out.push(0x80);
-            out.extend((len as u32).to_be_bytes());
-        }
-        len => {
-            out.push(0x81);
-            out.extend(len.to_be_bytes());
-        }
-    }
-}
-
-fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
-    write_length(out, bytes.len());
-    out.extend_from_slice(bytes);
 }

@@ -12,6 +12,9 @@ impl CommandError {
     pub const NOT_INTEGER: Self = Self::fixed("ERR value is not an integer or out of range");
     pub const NO_CLUSTER: Self = Self::fixed("ERR This instance has cluster support disabled");
 
+    pub const WRONG_TYPE: Self =
+        Self::fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
+
     pub const fn fixed(text: &'static str) -> Self {
         CommandError(Cow::Borrowed(text))
     }

@@ -70,7 +70,15 @@ pub enum Flag {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acl {
     Keyspace,
+    Set,
+    SortedSet,
+    List,
+    Hash,
     String,
+    Bitmap,
+    HyperLogLog,
+    Geo,
+    Stream,
     Admin,
     Dangerous,
     Connection,

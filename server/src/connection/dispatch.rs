@@ -9,7 +9,7 @@ use crate::batch::Call;
 use crate::client::Client;
 use crate::command::{Command, CommandError, Flag, Handler, Reply, WaitingHandler};
 use crate::config::Config;
-use crate::keyspace::{Db, Journal, Mode};
+use crate::keyspace::{Context, Db, Journal, Mode};
 
 const CROSS_SLOT: CommandError =
     CommandError::fixed("CROSSSLOT Keys in request don't hash to the same slot");
@@ -100,9 +100,9 @@ impl Round<'_> {
         } else if writes && server.persistence.refuses_writes(self.config) {
             return Err(SAVE_FAILED.into());
         }
-        let mut db = Db::new(&server.keyspace, locks, client.db, mode, self.now, self.journal);
-        db.limit_strings(self.config.proto_max_bulk_len);
-        db.in_cluster = self.config.cluster_enabled;
+        let context =
+            Context { keyspace: &server.keyspace, config: self.config, mode, now: self.now };
+        let mut db = Db::new(context, locks, client.db, self.journal);
         let outcome = handler(&mut db, call.args(), reply);
         let (offset, appended) = db.finish(call.request.encoded());
         self.depends_on = self.depends_on.max(offset);

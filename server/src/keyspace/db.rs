@@ -8,13 +8,15 @@ use slotraft_cluster::{Offset, Shard};
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
-use super::{Journal, Keyspace, Locks, SlotData};
+use super::{Journal, Keyspace, Locks, Shelf, SlotData};
 use crate::command::CommandError;
+use crate::config::Config;
 use crate::table::{self, Entry, Place};
-use crate::value::{Value, ValueRef};
+use crate::value::Value;
 
 /// An edited string stays packed, and is copied by each edit, up to this size.
 const MAX_PACKED_EDIT: usize = 128;
+const UNDECLARED: &str = "a command touches only the keys that it declares";
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
@@ -34,54 +36,50 @@ pub enum Expiry {
     At(UnixMillis),
 }
 
+/// The circumstances that a command runs in.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub keyspace: &'a Keyspace,
+    pub config: &'a Config,
+    pub mode: Mode<'a>,
+    pub now: UnixMillis,
+}
+
 pub struct Db<'a> {
     pub(super) keyspace: &'a Keyspace,
     pub(super) locks: Locks<'a>,
     pub(super) index: usize,
     pub(super) journal: &'a mut Journal,
+    config: &'a Config,
     mode: Mode<'a>,
     now: UnixMillis,
     changed: bool,
     logged: bool,
-    max_string: usize,
-    /// Whether the command reached a cluster node, as opposed to a lone server.
-    pub in_cluster: bool,
 }
 
 impl<'a> Db<'a> {
     #[inline]
     pub fn new(
-        keyspace: &'a Keyspace,
+        context: Context<'a>,
         locks: Locks<'a>,
         index: usize,
-        mode: Mode<'a>,
-        now: UnixMillis,
         journal: &'a mut Journal,
     ) -> Db<'a> {
-        let max_string = usize::MAX;
-        Db {
-            keyspace,
-            locks,
-            index,
-            journal,
-            mode,
-            now,
-            changed: false,
-            logged: false,
-            max_string,
-            in_cluster: false,
-        }
+        let Context { keyspace, config, mode, now } = context;
+        Db { keyspace, locks, index, journal, config, mode, now, changed: false, logged: false }
     }
 
-    /// Sets what [`Self::max_string`] says. Replay has no limit: the primary has already decided.
+    /// This node's settings. A replica's may differ, so they must not decide what a command does to the
+    /// data, only how that is stored.
     #[inline]
-    pub fn limit_strings(&mut self, max_string: usize) {
-        self.max_string = max_string;
+    pub fn config(&self) -> &'a Config {
+        self.config
     }
 
-    /// `proto-max-bulk-len`, which no command may grow a string beyond.
+    /// `proto-max-bulk-len`, which no command may grow a string beyond. Replay has no limit: the primary
+    /// has already decided.
     pub fn max_string(&self) -> usize {
-        self.max_string
+        if let Mode::Replay = self.mode { usize::MAX } else { self.config.proto_max_bulk_len }
     }
 
     /// The time at which the whole command happens.
@@ -116,9 +114,23 @@ impl<'a> Db<'a> {
         self.entry(found)
     }
 
-    /// Stores a value, whatever the key held.
+    /// Stores a string, whatever the key held.
     #[inline]
-    pub fn set(&mut self, key: &[u8], value: ValueRef<'_>, expiry: Expiry) {
+    pub fn set(&mut self, key: &[u8], string: &[u8], expiry: Expiry) {
+        self.store(key, expiry, |old, deadline| match old {
+            Some(old) => old.overwrite(None, string, deadline),
+            None => Some(Entry::new(key, None, string, deadline)),
+        });
+    }
+
+    /// `write` changes the old entry and returns what it displaced or, if there is none, returns a new one.
+    #[inline]
+    pub(super) fn store(
+        &mut self,
+        key: &[u8],
+        expiry: Expiry,
+        write: impl FnOnce(Option<&mut Entry>, Option<UnixMillis>) -> Option<Entry>,
+    ) {
         let found = self.find(key);
         let old = self.entry(found).and_then(Entry::deadline);
         let new = match expiry {
@@ -126,13 +138,10 @@ impl<'a> Db<'a> {
             Expiry::Keep => old,
             Expiry::At(deadline) => Some(deadline),
         };
-        match found.place {
-            Some(place) => {
-                if let Some(replaced) = self.entry_mut(found, place).overwrite(value, new) {
-                    self.keyspace.reclaimer.free_entry(replaced);
-                }
-            }
-            None => drop(self.insert(found, Entry::new(key, value, new))),
+        match (write(found.place.map(|place| self.entry_mut(found, place)), new), found.place) {
+            (Some(displaced), Some(_)) => self.keyspace.reclaimer.free_entry(displaced),
+            (Some(created), None) => drop(self.insert(found, created)),
+            (None, _) => {}
         }
         self.reindex(found, key, old, new);
         self.note_changes(1);
@@ -145,10 +154,13 @@ impl<'a> Db<'a> {
         edit: impl FnOnce(&mut Vec<u8>) -> T,
     ) -> Result<T, CommandError> {
         let found = self.find(key);
-        let empty = || Entry::new(key, ValueRef::String(b""), None);
-        let place = found.place.unwrap_or_else(|| self.insert(found, empty()));
-        self.note_changes(1);
-        Ok(self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |Value::String(bytes)| edit(bytes)))
+        let place =
+            found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
+        let result = self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |value| match value {
+            Value::String(bytes) => Ok(edit(bytes)),
+            _ => Err(CommandError::WRONG_TYPE),
+        });
+        result.inspect(|_| self.note_changes(1))
     }
 
     /// Returns whether the key exists.
@@ -219,22 +231,37 @@ impl<'a> Db<'a> {
     }
 
     #[inline]
-    fn entry(&mut self, found: Found) -> Option<&Entry> {
-        let index = self.index;
-        Some(self.data(found).shelf(index)?.table.at(found.place?))
+    fn shelf(&self, lock: usize) -> Option<&Shelf> {
+        match &self.locks {
+            Locks::One(data) => data.shelf(self.index),
+            Locks::Several(held, _) => held[lock].1.shelf(self.index),
+        }
     }
 
     #[inline]
-    fn find(&mut self, key: &[u8]) -> Found {
+    pub(super) fn entry(&self, found: Found) -> Option<&Entry> {
+        Some(self.shelf(found.lock)?.table.at(found.place?))
+    }
+
+    /// Looks a key up, whatever its deadline.
+    #[inline]
+    pub(super) fn locate(&self, key: &[u8]) -> Found {
         let lock = match &self.locks {
-            Locks::One(_) => 0,
+            Locks::One(data) => {
+                debug_assert!(self.keyspace.is_slot_of(data, key), "{UNDECLARED}");
+                0
+            }
             Locks::Several(held, _) => {
-                let lock = held.binary_search_by_key(&Slot::of_key(key), |(slot, _)| *slot);
-                lock.expect("a command touches only the keys that it declares")
+                held.binary_search_by_key(&Slot::of_key(key), |(slot, _)| *slot).expect(UNDECLARED)
             }
         };
-        let (index, mut found) = (self.index, Found { lock, hash: table::hash(key), place: None });
-        found.place = self.data(found).shelf(index).and_then(|it| it.table.find(found.hash, key));
+        let hash = table::hash(key);
+        Found { lock, hash, place: self.shelf(lock).and_then(|shelf| shelf.table.find(hash, key)) }
+    }
+
+    #[inline]
+    pub(super) fn find(&mut self, key: &[u8]) -> Found {
+        let mut found = self.locate(key);
         let deadline = self.entry(found).and_then(Entry::deadline);
         if deadline.is_some_and(|deadline| deadline < self.now) {
             found.place = found.place.filter(|&place| self.outlives_deadline(found, place));
@@ -260,7 +287,7 @@ impl<'a> Db<'a> {
 
     /// The way to every change of an entry: a running snapshot gets its old form first.
     #[inline]
-    fn entry_mut(&mut self, found: Found, place: Place) -> &mut Entry {
+    pub(super) fn entry_mut(&mut self, found: Found, place: Place) -> &mut Entry {
         let (index, capture) = (self.index, &self.keyspace.capture);
         let data = self.data(found);
         let parity = data.parity;
@@ -271,14 +298,14 @@ impl<'a> Db<'a> {
         entry
     }
 
-    fn insert(&mut self, found: Found, mut entry: Entry) -> Place {
+    pub(super) fn insert(&mut self, found: Found, mut entry: Entry) -> Place {
         let index = self.index;
         let data = self.data(found);
         entry.set_parity(data.parity);
         data.shelf_mut(index).table.insert(found.hash, entry)
     }
 
-    fn take(&mut self, found: Found, place: Place) -> Entry {
+    pub(super) fn take(&mut self, found: Found, place: Place) -> Entry {
         let (index, deadline) = (self.index, self.entry_mut(found, place).deadline());
         let shelf = self.data(found).shelf_mut(index);
         if deadline.is_some() {
@@ -307,9 +334,9 @@ impl<'a> Db<'a> {
 
 /// The outcome of looking a key up.
 #[derive(Clone, Copy)]
-struct Found {
+pub(super) struct Found {
     /// Which of the held slots it belongs to.
     lock: usize,
     hash: u64,
-    place: Option<Place>,
+    pub place: Option<Place>,
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use slotraft_cluster::{Access, Shard};
 use slotraft_proto::slot::Slot;
 
-use super::{Db, Journal, Keyspace, Locks, Mode, now};
+use super::{Context, Db, Journal, Keyspace, Locks, Mode, now};
+use crate::config::Config;
 
 /// How many keys of a slot expire before its lock is given back.
 const KEYS_PER_TURN: usize = 64;
@@ -14,11 +15,17 @@ const KEYS_PER_TURN: usize = 64;
 const KEYS_PER_BATCH: u64 = 1024;
 
 /// Makes one pass over the slots that this node is primary for. Returns whether more keys are due.
-pub fn expire_due_keys(keyspace: &Keyspace, shard: &Arc<Shard>, journal: &mut Journal) -> bool {
+pub fn expire_due_keys(
+    keyspace: &Keyspace,
+    config: &Config,
+    shard: &Arc<Shard>,
+    journal: &mut Journal,
+) -> bool {
     let (tenure, now, mut more) = (shard.tenure(), now(), false);
     if !tenure.has_lease() {
         return false;
     }
+    let context = Context { keyspace, config, mode: Mode::Primary(shard), now };
     let mut sealed_at = journal.tally.expired;
     for (slot, quiet_until) in Slot::all().zip(keyspace.quiet_until.iter()) {
         if quiet_until.load(Relaxed) >= now.0 || tenure.congestion().is_some() {
@@ -30,8 +37,7 @@ pub fn expire_due_keys(keyspace: &Keyspace, shard: &Arc<Shard>, journal: &mut Jo
         if let Some((_, index)) = next.filter(|&(deadline, _)| deadline < now)
             && data.access == Access::Primary(tenure.epoch())
         {
-            let mut db =
-                Db::new(keyspace, Locks::One(data), index, Mode::Primary(shard), now, journal);
+            let mut db = Db::new(context, Locks::One(data), index, journal);
             for _ in (0..KEYS_PER_TURN).take_while(|_| db.expire_first()) {}
             db.finish(b"");
             more = true;

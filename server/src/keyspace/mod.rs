@@ -5,6 +5,7 @@
 //! briefly for a slot, and on a miss gives back all it holds. The one exception is the *roamer*: a single
 //! holder of [`Keyspace::roamer`], who may take any slots and wait for them.
 
+mod collections;
 mod db;
 mod deadlines;
 mod expiry;
@@ -25,7 +26,7 @@ use crate::snapshot::Capture;
 use crate::table;
 use reclaim::Reclaimer;
 
-pub use db::{Db, Expiry, Mode};
+pub use db::{Context, Db, Expiry, Mode};
 pub use expiry::expire_due_keys;
 pub use journal::Journal;
 pub use shelf::{Shelf, SlotData};
@@ -181,6 +182,10 @@ impl Keyspace {
             }
         }
         census
+    }
+
+    fn is_slot_of(&self, data: &SlotData, key: &[u8]) -> bool {
+        std::ptr::eq(data, self.slots[Slot::of_key(key).index()].0.data_ptr())
     }
 
     /// Call with the slot locked.

@@ -3,9 +3,11 @@
 use std::sync::mpsc::{Sender, channel};
 
 use crate::table::Entry;
+use crate::value::ValueRef;
 
 /// Smaller values are freed faster than they could be handed over.
-const LARGE_VALUE: usize = 1 << 20;
+const MANY_BYTES: usize = 1 << 20;
+const MANY_PARTS: usize = 64;
 
 pub struct Reclaimer(Sender<Box<dyn Send>>);
 
@@ -25,7 +27,11 @@ impl Reclaimer {
 
     #[inline]
     pub fn free_entry(&self, entry: Entry) {
-        if entry.value().size() >= LARGE_VALUE {
+        let is_large = match entry.value() {
+            ValueRef::String(bytes) | ValueRef::Packed(_, bytes) => bytes.len() >= MANY_BYTES,
+            ValueRef::Large(large) => large.parts() >= MANY_PARTS,
+        };
+        if is_large {
             self.free(entry);
         }
     }

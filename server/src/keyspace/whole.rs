@@ -42,15 +42,16 @@ impl Db<'_> {
         let slot_bits = SLOT_COUNT.ilog2();
         let mut hash = cursor >> slot_bits << (64 - CURSOR_HASH_BITS);
         for slot in Slot::all().skip(cursor as usize % SLOT_COUNT) {
-            let mut data = self.keyspace.lock(slot);
-            if data.shelf(self.index).is_some_and(|shelf| !shelf.table.is_empty()) {
-                let next = data.shelf_mut(self.index).table.scan(hash, &mut count, |entry| {
+            if let Some(shelf) =
+                self.keyspace.lock(slot).shelf(self.index).filter(|it| !it.table.is_empty())
+            {
+                let next = shelf.table.scan(hash, &mut count, |entry| {
                     if !self.has_expired(entry) {
                         visit(entry);
                     }
                 });
                 if let Some(next) = next {
-                    return next >> (64 - CURSOR_HASH_BITS) << slot_bits | slot.index() as u64;
+                    return (next >> (64 - CURSOR_HASH_BITS) << slot_bits) | slot.index() as u64;
                 }
             }
             hash = 0;

@@ -2,36 +2,53 @@
 
 use std::io::{self, Read};
 
-use slotraft_proto::rdb::{Item, ReadError, Reader, Record};
+use slotraft_proto::rdb::{Item, ReadError, Reader, Record, ValueType};
 use slotraft_proto::slot::Slot;
 
 use super::LABEL_FIELD;
-use crate::keyspace::{Db, Expiry, Journal, Keyspace, Locks, Mode, now};
-use crate::value::ValueRef;
+use crate::config::Config;
+use crate::keyspace::{Context, Db, Expiry, Journal, Keyspace, Locks, Mode, now};
+use crate::types;
 
 /// Replaces all data, and returns the file's label. Keys past their deadline are loaded too: the log
 /// that follows a snapshot may still refer to them.
-pub fn load(keyspace: &Keyspace, input: &mut dyn Read) -> io::Result<Option<String>> {
-    let invalid = |error: ReadError| io::Error::new(io::ErrorKind::InvalidData, error);
-    let (mut journal, mut label, now) = (Journal::default(), None, now());
-    let mut reader = Reader::new(input).map_err(invalid)?;
-    Db::new(keyspace, keyspace.lock_all(), 0, Mode::Replay, now, &mut journal).flush_all();
-    while let Some(item) = reader.next_item().map_err(invalid)? {
-        match item {
-            Item::Aux { name, value } if name == LABEL_FIELD.as_bytes() => {
-                label = Some(String::from_utf8_lossy(value).into_owned());
+pub fn load(
+    keyspace: &Keyspace,
+    config: &Config,
+    input: &mut dyn Read,
+) -> io::Result<Option<String>> {
+    let context = Context { keyspace, config, mode: Mode::Replay, now: now() };
+    read(context, input).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, ReadError> {
+    let (keyspace, mut reader) = (context.keyspace, Reader::new(input)?);
+    let (mut journal, mut label, mut string) = (Journal::default(), None, vec![]);
+    Db::new(context, keyspace.lock_all(), 0, &mut journal).flush_all();
+    while let Some(item) = reader.next_item()? {
+        let (Record { db, key, deadline, value_type }, source) = match item {
+            Item::Record(record, source) => (record, source),
+            Item::Aux { name, value } => {
+                if name == LABEL_FIELD.as_bytes() {
+                    label = Some(String::from_utf8_lossy(value).into_owned());
+                }
+                continue;
             }
-            Item::Aux { .. } => {}
-            Item::Record(Record { db, .. }) if db >= keyspace.databases() => {
-                let cause =
-                    format!("database {db} is beyond the {} configured", keyspace.databases());
-                return Err(invalid(ReadError { offset: reader.offset(), cause }));
-            }
-            Item::Record(Record { db, key, deadline, value }) => {
-                let locks = Locks::One(keyspace.lock(Slot::of_key(key)));
-                let mut db = Db::new(keyspace, locks, db, Mode::Replay, now, &mut journal);
-                db.set(key, ValueRef::from_rdb(value), deadline.map_or(Expiry::Never, Expiry::At));
-            }
+        };
+        if db >= keyspace.databases() {
+            return Err(source.error(format!(
+                "database {db} is beyond the {} configured",
+                keyspace.databases()
+            )));
+        }
+        let expiry = deadline.map_or(Expiry::Never, Expiry::At);
+        let mut db =
+            Db::new(context, Locks::One(keyspace.lock(Slot::of_key(key))), db, &mut journal);
+        if value_type == ValueType::STRING {
+            source.string(&mut string)?;
+            db.set(key, &string, expiry);
+        } else {
+            db.put(key, types::load(value_type, source, context.config)?, expiry);
         }
     }
     Ok(label)

@@ -44,8 +44,8 @@ impl Capture {
 
 fn save_once(records: &mut Records, db: usize, entry: &mut Entry, parity: bool) {
     if entry.parity() != parity {
-        let (key, deadline, value) = (entry.key(), entry.deadline(), entry.value().to_rdb());
-        records.push(&Record { db, key, deadline, value });
+        let (key, deadline, value) = (entry.key(), entry.deadline(), entry.value());
+        value.save(records.push(&Record { db, key, deadline, value_type: value.rdb_type() }));
         entry.set_parity(parity);
     }
 }
@@ -113,7 +113,7 @@ impl Snapshot<'_> {
 }
 
 fn step(shelf: &mut Shelf, cursor: u64, out: &mut Records, db: usize, parity: bool) -> Option<u64> {
-    shelf.table.scan(cursor, &mut { ENTRIES_PER_STEP }, |entry| save_once(out, db, entry, parity))
+    shelf.table.scan_mut(cursor, ENTRIES_PER_STEP, |entry| save_once(out, db, entry, parity))
 }
 
 impl slotraft_cluster::Snapshot for Snapshot<'_> {

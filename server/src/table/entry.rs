@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 
 use slotraft_proto::time::UnixMillis;
 
-use crate::value::{Value, ValueRef};
+use crate::value::{Packing, Value, ValueRef};
 
 const TAG_SHIFT: u32 = 48;
 const BOXED: usize = 1;
@@ -23,8 +23,12 @@ const HEADER_SIZE: usize = 4;
 const DEADLINE_SIZE: usize = 8;
 const HAS_DEADLINE: u8 = 1;
 const PARITY: u8 = 2;
+/// The flags above these hold zero for a string, or one more than the number of a [`Packing`].
+const PACKING_SHIFT: u32 = 2;
 /// Beyond this, changing a deadline would copy too much, and the box's overhead no longer matters.
 const MAX_PACKED_VALUE: usize = 4096;
+/// Spare room in the copy that an edit works on, so that most edits do not reallocate.
+const EDIT_ROOM: usize = 96;
 
 pub struct Entry(NonNull<u8>);
 
@@ -56,19 +60,45 @@ fn header_of(packed: &[u8]) -> [u8; HEADER_SIZE] {
     [packed[0], packed[1], packed[2], packed[3]]
 }
 
+#[inline]
+fn flags(packing: Option<Packing>, deadline: Option<UnixMillis>) -> u8 {
+    (packing.map_or(0, |it| it as u8 + 1) << PACKING_SHIFT)
+        | (u8::from(deadline.is_some()) * HAS_DEADLINE)
+}
+
+/// A packed entry's value.
+#[inline]
+fn flat(packed: &[u8]) -> (Option<Packing>, &[u8]) {
+    let packing =
+        usize::from(packed[0] >> PACKING_SHIFT).checked_sub(1).map(|number| Packing::ALL[number]);
+    (packing, &packed[packed_offsets(header_of(packed)).1..])
+}
+
+fn owned(packing: Option<Packing>, bytes: Vec<u8>) -> Value {
+    match packing {
+        Some(packing) => Value::Packed(packing, bytes),
+        None => Value::String(bytes),
+    }
+}
+
 fn packed_layout(size: usize) -> Layout {
     // Even addresses leave the lowest bit free.
     Layout::from_size_align(size, 2).expect("a packed entry is small")
 }
 
 impl Entry {
-    pub fn new(key: &[u8], value: ValueRef<'_>, deadline: Option<UnixMillis>) -> Entry {
-        let ValueRef::String(bytes) = value;
+    /// An entry with a copy of `bytes`, which are a string unless they have a packing.
+    pub fn new(
+        key: &[u8],
+        packing: Option<Packing>,
+        bytes: &[u8],
+        deadline: Option<UnixMillis>,
+    ) -> Entry {
         let (Ok(key_len), true) = (u8::try_from(key.len()), bytes.len() <= MAX_PACKED_VALUE) else {
-            return Entry::boxed(key, value.to_owned(), deadline);
+            return Entry::boxed(key, owned(packing, bytes.to_vec()), deadline);
         };
         let [low, high] = (bytes.len() as u16).to_le_bytes();
-        let header = [if deadline.is_some() { HAS_DEADLINE } else { 0 }, key_len, low, high];
+        let header = [flags(packing, deadline), key_len, low, high];
         let (key_start, value_start, size) = packed_offsets(header);
         let layout = packed_layout(size);
         // SAFETY: the size is not zero, and the four parts fill exactly the offsets that give it.
@@ -88,8 +118,14 @@ impl Entry {
         }
     }
 
-    /// An entry whose value can grow in place.
-    pub fn boxed(key: &[u8], value: Value, deadline: Option<UnixMillis>) -> Entry {
+    pub fn owning(key: &[u8], value: Value, deadline: Option<UnixMillis>) -> Entry {
+        match value.borrow().flat().filter(|(_, bytes)| bytes.len() <= MAX_PACKED_VALUE) {
+            Some((packing, bytes)) => Entry::new(key, packing, bytes, deadline),
+            None => Entry::boxed(key, value, deadline),
+        }
+    }
+
+    fn boxed(key: &[u8], value: Value, deadline: Option<UnixMillis>) -> Entry {
         let boxed = Box::new(Boxed { key: key.into(), value, deadline, parity: false });
         Entry::from_address(NonNull::from(Box::leak(boxed)).cast(), BOXED)
     }
@@ -150,7 +186,7 @@ impl Entry {
     }
 
     /// Takes `new`'s contents, and keeps its own place in the table. Returns what it was.
-    fn swap_in(&mut self, mut new: Entry) -> Entry {
+    pub fn swap_in(&mut self, mut new: Entry) -> Entry {
         new.set_tag(self.tag());
         new.set_parity(self.parity());
         std::mem::replace(self, new)
@@ -177,7 +213,10 @@ impl Entry {
     #[inline]
     pub fn value(&self) -> ValueRef<'_> {
         match self.form() {
-            Form::Packed(bytes) => ValueRef::String(&bytes[packed_offsets(header_of(bytes)).1..]),
+            Form::Packed(packed) => match flat(packed) {
+                (None, bytes) => ValueRef::String(bytes),
+                (Some(packing), bytes) => ValueRef::Packed(packing, bytes),
+            },
             Form::Boxed(boxed) => boxed.value.borrow(),
         }
     }
@@ -213,14 +252,14 @@ impl Entry {
     #[inline]
     pub fn overwrite(
         &mut self,
-        value: ValueRef<'_>,
+        packing: Option<Packing>,
+        new: &[u8],
         deadline: Option<UnixMillis>,
     ) -> Option<Entry> {
-        let ValueRef::String(new) = value;
         if let Form::Packed(bytes) = self.form_mut()
             && let (_, start, size) = packed_offsets(header_of(bytes))
             && size - start == new.len()
-            && (bytes[0] & HAS_DEADLINE != 0) == deadline.is_some()
+            && bytes[0] & !PARITY == flags(packing, deadline)
         {
             bytes[start..].copy_from_slice(new);
             if deadline.is_some() {
@@ -228,7 +267,7 @@ impl Entry {
             }
             return None;
         }
-        Some(self.swap_in(Entry::new(self.key(), value, deadline)))
+        Some(self.swap_in(Entry::new(self.key(), packing, new, deadline)))
     }
 
     pub fn set_deadline(&mut self, deadline: Option<UnixMillis>) {
@@ -237,8 +276,11 @@ impl Entry {
             (Form::Packed(bytes), Some(deadline)) if bytes[0] & HAS_DEADLINE != 0 => {
                 bytes[HEADER_SIZE..][..DEADLINE_SIZE].copy_from_slice(&deadline.0.to_le_bytes());
             }
-            (Form::Packed(_), _) => {
-                drop(self.swap_in(Entry::new(self.key(), self.value(), deadline)))
+            (Form::Packed(packed), _) => {
+                let ((packing, bytes), (key, value, _)) =
+                    (flat(packed), packed_offsets(header_of(packed)));
+                let new = Entry::new(&packed[key..value], packing, bytes, deadline);
+                self.swap_in(new);
             }
         }
     }
@@ -246,15 +288,19 @@ impl Entry {
     /// Changes the value. One that has outgrown `packed_limit` stays boxed, so that later edits do not
     /// copy it.
     pub fn edit<T>(&mut self, packed_limit: usize, edit: impl FnOnce(&mut Value) -> T) -> T {
-        if let Form::Boxed(boxed) = self.form_mut() {
-            return edit(&mut boxed.value);
-        }
-        let (mut value, deadline) = (self.value().to_owned(), self.deadline());
-        let result = edit(&mut value);
-        if value.borrow().size() <= packed_limit {
-            self.overwrite(value.borrow(), deadline);
-        } else {
-            self.swap_in(Entry::boxed(self.key(), value, deadline));
+        let mut value = match self.form_mut() {
+            Form::Boxed(boxed) => return edit(&mut boxed.value),
+            Form::Packed(packed) => {
+                let (packing, bytes) = flat(packed);
+                let mut copy = Vec::with_capacity(bytes.len() + EDIT_ROOM);
+                copy.extend_from_slice(bytes);
+                owned(packing, copy)
+            }
+        };
+        let (result, deadline) = (edit(&mut value), self.deadline());
+        match value.borrow().flat().filter(|(_, bytes)| bytes.len() <= packed_limit) {
+            Some((packing, bytes)) => drop(self.overwrite(packing, bytes, deadline)),
+            None => drop(self.swap_in(Entry::boxed(self.key(), value, deadline))),
         }
         result
     }

@@ -16,9 +16,12 @@ mod segment;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
-use segment::Segment;
+use segment::{MAX_CELLS, Segment};
 
 pub use entry::{Entry, prefetch};
+
+/// A table with fewer entries than one in this many possible cells is sparse.
+const SPARSE: usize = 2048;
 
 static HASH_KEYS: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
 
@@ -94,8 +97,13 @@ impl Table {
     }
 
     #[inline]
+    fn get(&self, place: Place) -> Option<&Entry> {
+        self.segment(place.segment).get(place.cell)
+    }
+
+    #[inline]
     pub fn at(&self, place: Place) -> &Entry {
-        self.segment(place.segment).get(place.cell).expect("a place holds an entry")
+        self.get(place).expect("a place holds an entry")
     }
 
     #[inline]
@@ -155,22 +163,70 @@ impl Table {
         std::iter::once(&self.first).chain(rest).flat_map(Segment::iter)
     }
 
+    /// Any entry, each as likely as the others.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<Place> {
+        let (segments, cells) = match &self.directory {
+            Some(directory) => (directory.rest.len() + 1, MAX_CELLS),
+            None => (1, self.first.size()),
+        };
+        // Guessing takes long in a table that was once far larger, and then walking is quick.
+        if self.len * SPARSE < segments * cells || self.is_empty() {
+            let places = (0..segments).flat_map(|segment| {
+                (0..self.segment(segment).size()).map(move |cell| Place { segment, cell })
+            });
+            return places
+                .filter(|&place| self.get(place).is_some())
+                .nth(rng.usize(..self.len.max(1)));
+        }
+        let guess = || Place { segment: rng.usize(..segments), cell: rng.usize(..cells) };
+        std::iter::repeat_with(guess).find(|&place| self.get(place).is_some())
+    }
+
     /// Visits about `budget` entries from `cursor` on, and takes them off it. Returns the next cursor,
     /// unless the table has ended.
     pub fn scan(
-        &mut self,
-        mut cursor: u64,
+        &self,
+        cursor: u64,
         budget: &mut usize,
+        mut visit: impl FnMut(&Entry),
+    ) -> Option<u64> {
+        let mut next = Some(cursor);
+        while let Some(cursor) = next.filter(|_| *budget > 0) {
+            let places;
+            (places, next) = self.run(cursor, budget);
+            places.filter_map(|place| self.get(place)).for_each(&mut visit);
+        }
+        next
+    }
+
+    /// One step of a scan, within one segment, that may change the entries.
+    pub fn scan_mut(
+        &mut self,
+        cursor: u64,
+        mut budget: usize,
         mut visit: impl FnMut(&mut Entry),
     ) -> Option<u64> {
-        loop {
-            let segment = self.segment_mut(self.number_for(cursor));
-            let suffix = u64::MAX >> segment.depth;
-            if let Some(tag) = segment.scan(segment.tag_of(cursor), budget, &mut visit) {
-                return Some(cursor & !suffix | u64::from(tag) << 48 >> segment.depth);
-            }
-            cursor = (cursor | suffix).checked_add(1)?;
+        let (places, next) = self.run(cursor, &mut budget);
+        for Place { segment, cell } in places {
+            self.segment_mut(segment).get_mut(cell).into_iter().for_each(&mut visit);
         }
+        next
+    }
+
+    fn run(
+        &self,
+        cursor: u64,
+        budget: &mut usize,
+    ) -> (impl Iterator<Item = Place> + use<>, Option<u64>) {
+        let number = self.number_for(cursor);
+        let segment = self.segment(number);
+        let ((cells, next_tag), suffix) =
+            (segment.run(segment.tag_of(cursor), budget), u64::MAX >> segment.depth);
+        let next = match next_tag {
+            Some(tag) => Some((cursor & !suffix) | (u64::from(tag) << 48 >> segment.depth)),
+            None => (cursor | suffix).checked_add(1),
+        };
+        (cells.map(move |cell| Place { segment: number, cell }), next)
     }
 }
 
@@ -188,7 +244,7 @@ mod tests {
     use slotraft_proto::time::UnixMillis;
 
     use super::*;
-    use crate::value::{Value, ValueRef};
+    use crate::value::Value;
 
     type Model = HashMap<Vec<u8>, (Vec<u8>, Option<UnixMillis>)>;
 
@@ -203,18 +259,20 @@ mod tests {
         assert_eq!(found.is_some(), model.contains_key(&key));
         match found {
             None if !add => return,
-            None => {
-                drop(table.insert(hash(&key), Entry::new(&key, ValueRef::String(&value), deadline)))
-            }
+            None => drop(table.insert(hash(&key), Entry::new(&key, None, &value, deadline))),
             Some(place) if !add => {
                 model.remove(table.remove(place).key());
                 return;
             }
             Some(place) if rng.bool() => {
-                table.at_mut(place).overwrite(ValueRef::String(&value), deadline);
+                table.at_mut(place).overwrite(None, &value, deadline);
             }
             Some(place) => {
-                table.at_mut(place).edit(20, |Value::String(bytes)| bytes.push(7));
+                table.at_mut(place).edit(20, |value| {
+                    if let Value::String(bytes) = value {
+                        bytes.push(7)
+                    }
+                });
                 table.at_mut(place).set_deadline(deadline);
                 value = [&model[&key].0[..], &[7]].concat();
             }
@@ -232,7 +290,7 @@ mod tests {
                 mutate(&mut table, &mut model, &mut rng, keys, add);
             }
             let contents = table.iter().map(|entry| {
-                let ValueRef::String(value) = entry.value();
+                let (_, value) = entry.value().flat().unwrap();
                 (entry.key().to_vec(), (value.to_vec(), entry.deadline()))
             });
             assert!(contents.collect::<Model>() == model);
@@ -246,7 +304,7 @@ mod tests {
             (fastrand::Rng::with_seed(2), Table::default(), Model::new());
         let lasting = HashSet::<Vec<u8>>::from_iter((0..500).map(|n| format!("k{n}").into_bytes()));
         for key in &lasting {
-            table.insert(hash(key), Entry::new(key, ValueRef::String(b""), None));
+            table.insert(hash(key), Entry::new(key, None, b"", None));
         }
         let (mut cursor, mut seen, mut steps) = (Some(0), vec![], 0);
         while let Some(at) = cursor {

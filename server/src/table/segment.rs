@@ -4,10 +4,12 @@
 //! so a segment can have any size and is resized without reading a single entry. Sizes step by about a
 //! fifth, as the allocator's do, which keeps a segment 70-87% full: about 10 bytes a key.
 
+use std::ops::Range;
+
 use super::entry::{Entry, prefetch};
 
 /// A full segment of this size is split instead of grown, so no step moves more entries than this.
-const MAX_CELLS: usize = 1024;
+pub(super) const MAX_CELLS: usize = 1024;
 /// Cells left free at the end when rebuilding, for entries that are pushed past the last home.
 const END_ROOM: usize = 4;
 
@@ -165,22 +167,21 @@ impl Segment {
         self.cells.iter().flatten()
     }
 
-    /// Visits entries from `tag` on, until `budget` is used up and the tag changes. Returns the next tag.
-    pub fn scan(
-        &mut self,
-        tag: u16,
-        budget: &mut usize,
-        mut visit: impl FnMut(&mut Entry),
-    ) -> Option<u16> {
+    /// The cells from `tag` on, as far as uses up `budget` and ends a tag. Also gives the next tag.
+    pub fn run(&self, tag: u16, budget: &mut usize) -> (Range<usize>, Option<u16>) {
         let (start, mut last) = (self.seek(tag), None);
-        self.cells[start..].iter().flatten().take(*budget).for_each(Entry::prefetch);
-        for entry in self.cells[start..].iter_mut().flatten() {
+        for (cell, entry) in (start..).zip(&self.cells[start..]) {
+            let Some(entry) = entry else { continue };
             if *budget == 0 && last != Some(entry.tag()) {
-                return Some(entry.tag());
+                return (start..cell, Some(entry.tag()));
             }
             (*budget, last) = (budget.saturating_sub(1), Some(entry.tag()));
-            visit(entry);
+            entry.prefetch();
         }
-        None
+        (start..self.cells.len(), None)
+    }
+
+    pub fn size(&self) -> usize {
+        self.cells.len()
     }
 }

@@ -31,7 +31,7 @@ pub const COUNTKEYSINSLOT: Command = Command::new("cluster|countkeysinslot", cou
     .args(&[Arg::integer("slot")]);
 
 fn countkeysinslot(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    if !db.in_cluster {
+    if !db.config().cluster_enabled {
         return Err(CommandError::NO_CLUSTER);
     }
     let slot = Slot::new(args.integer()?).ok_or(BAD_SLOT)?;
@@ -47,7 +47,7 @@ pub const GETKEYSINSLOT: Command = Command::new("cluster|getkeysinslot", getkeys
     .args(&[Arg::integer("slot"), Arg::integer("count")]);
 
 fn getkeysinslot(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    if !db.in_cluster {
+    if !db.config().cluster_enabled {
         return Err(CommandError::NO_CLUSTER);
     }
     let (slot, most) = (Slot::new(args.integer()?), usize::try_from(args.integer()?).ok());

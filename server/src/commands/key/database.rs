@@ -94,7 +94,7 @@ impl<'a> ScanOptions<'a> {
     }
 
     fn select(&self, entry: &Entry) -> bool {
-        let type_name = entry.value().type_name().as_bytes();
+        let type_name = entry.value().kind().name().as_bytes();
         self.type_name.is_none_or(|wanted| wanted.eq_ignore_ascii_case(type_name))
             && self.pattern.is_none_or(|pattern| glob::matches(pattern, entry.key()))
     }

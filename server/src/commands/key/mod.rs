@@ -3,6 +3,7 @@
 mod database;
 pub mod deadline;
 mod expire;
+mod object;
 mod presence;
 mod ttl;
 
@@ -25,6 +26,7 @@ pub const FAMILY: Family = Family {
         ttl::PTTL,
         ttl::EXPIRETIME,
         ttl::PEXPIRETIME,
+        object::OBJECT,
         database::KEYS,
         database::SCAN,
     ],

@@ -58,5 +58,5 @@ pub const TYPE: Command = Command::new("type", type_of)
     .args(&[Arg::key("key")]);
 
 fn type_of(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.status(db.get(args.bytes()?).map_or("none", |entry| entry.value().type_name())))
+    Ok(reply.status(db.get(args.bytes()?).map_or("none", |entry| entry.value().kind().name())))
 }

@@ -9,7 +9,6 @@ use slotraft_proto::number::parse_i64;
 use super::{store, string_of};
 use crate::command::*;
 use crate::keyspace::{Db, Expiry};
-use crate::value::ValueRef;
 
 const NOT_FLOAT: CommandError = CommandError::fixed("ERR value is not a valid float");
 const OVERFLOW: CommandError = CommandError::fixed("ERR increment or decrement would overflow");
@@ -66,7 +65,7 @@ fn decrby(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 
 fn add(db: &mut Db<'_>, key: &[u8], increment: i64, reply: Reply<'_>) -> Outcome {
     let sum = stored_integer(db, key)?.checked_add(increment).ok_or(OVERFLOW)?;
-    db.set(key, ValueRef::String(itoa::Buffer::new().format(sum).as_bytes()), Expiry::Keep);
+    db.set(key, itoa::Buffer::new().format(sum).as_bytes(), Expiry::Keep);
     Ok(reply.integer(sum))
 }
 

@@ -54,9 +54,10 @@ pub const FAMILY: Family = Family {
 /// The string that a lookup found. Every command here reads values through this, so it is the one
 /// place to refuse another type.
 #[inline]
-fn string_of(entry: Option<&Entry>) -> Result<Option<&[u8]>, CommandError> {
+pub(super) fn string_of(entry: Option<&Entry>) -> Result<Option<&[u8]>, CommandError> {
     match entry.map(Entry::value) {
         Some(ValueRef::String(bytes)) => Ok(Some(bytes)),
+        Some(_) => Err(CommandError::WRONG_TYPE),
         None => Ok(None),
     }
 }
@@ -66,7 +67,7 @@ fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
     if matches!(expiry, Expiry::At(deadline) if db.is_due(deadline)) {
         return deadline::delete(db, key);
     }
-    db.set(key, ValueRef::String(value), expiry);
+    db.set(key, value, expiry);
     match expiry {
         Expiry::Never => db.log_as(&[b"SET", key, value]),
         Expiry::Keep => db.log_as(&[b"SET", key, value, b"KEEPTTL"]),

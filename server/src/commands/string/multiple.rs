@@ -5,7 +5,6 @@ use super::options::{Options, TIME_OR_KEEPTTL};
 use super::string_of;
 use crate::command::*;
 use crate::keyspace::{Db, Expiry};
-use crate::value::ValueRef;
 
 const BAD_KEY_COUNT: CommandError = CommandError::fixed("ERR invalid numkeys value");
 const TOO_FEW_PAIRS: CommandError = CommandError::fixed("ERR wrong number of key-value pairs");
@@ -143,7 +142,7 @@ impl<'a> Pairs<'a> {
     fn set(&self, db: &mut Db<'_>, expiry: Expiry) {
         let mut words = self.words();
         while let (Some(key), Some(value)) = (words.next(), words.next()) {
-            db.set(key, ValueRef::String(value), expiry);
+            db.set(key, value, expiry);
         }
     }
 }

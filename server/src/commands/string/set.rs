@@ -6,7 +6,6 @@ use super::{store, string_of};
 use crate::command::*;
 use crate::commands::key::deadline::TimeForm;
 use crate::keyspace::{Db, Expiry};
-use crate::value::ValueRef;
 
 const CONDITION: Arg =
     Arg::one_of("condition", &[Arg::token("NX"), Arg::token("XX"), IFEQ, IFNE, IFDEQ, IFDNE])
@@ -45,7 +44,7 @@ fn set(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return set_with(db, key, value, Options::parse(args)?, reply);
     }
     // The hot path: one lookup, and the log takes the request's own bytes.
-    db.set(key, ValueRef::String(value), Expiry::Never);
+    db.set(key, value, Expiry::Never);
     Ok(reply.ok())
 }
 
@@ -96,7 +95,7 @@ fn setnx(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, value) = (args.bytes()?, args.bytes()?);
     let is_new = db.peek(key).is_none();
     if is_new {
-        db.set(key, ValueRef::String(value), Expiry::Never);
+        db.set(key, value, Expiry::Never);
     }
     Ok(reply.integer(is_new.into()))
 }

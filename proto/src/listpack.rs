@@ -1,0 +1,324 @@
+//! Redis's listpack: strings and integers packed into one byte string that can be walked both ways.
+//!
+//! Small collections are kept in this form, so saving one is a copy. It is the total size (4 bytes), the
+//! count (2), the elements and an end byte. An element is an encoding with its data, and then the size of
+//! those two, written to be read backwards. A *position* is the byte offset of an element or of the end.
+
+use std::ops::Range;
+
+use crate::number::parse_i64;
+
+const HEADER_SIZE: usize = 6;
+const END: u8 = 0xFF;
+/// The header's count when there are too many elements for it.
+const UNCOUNTED: u16 = u16::MAX;
+
+pub const EMPTY: [u8; 7] = [7, 0, 0, 0, 0, 0, END];
+/// The position of the first element.
+pub const START: usize = HEADER_SIZE;
+
+/// Text that spells an integer is always held as one, so equal texts are equal elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element<'a> {
+    Integer(i64),
+    Text(&'a [u8]),
+}
+
+impl<'a> Element<'a> {
+    #[inline]
+    pub fn of(bytes: &'a [u8]) -> Element<'a> {
+        parse_i64(bytes).map_or(Element::Text(bytes), Element::Integer)
+    }
+
+    #[inline]
+    pub fn with_bytes<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Element::Integer(value) => read(itoa::Buffer::new().format(value).as_bytes()),
+            Element::Text(bytes) => read(bytes),
+        }
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        self.with_bytes(<[u8]>::to_vec)
+    }
+
+    /// How many bytes it takes in a listpack.
+    #[inline]
+    pub fn size(self) -> usize {
+        let (_, head_size, text) = self.encoding();
+        with_back_length(head_size + text.len())
+    }
+
+    /// The first bytes, how many of them count, and the text that follows.
+    #[inline]
+    fn encoding(self) -> ([u8; 9], usize, &'a [u8]) {
+        let head = |first: u8, rest: u64| {
+            let mut head = [first; 9];
+            head[1..].copy_from_slice(&rest.to_le_bytes());
+            head
+        };
+        match self {
+            Element::Integer(value) => {
+                let (first, size) = match value {
+                    0..128 => (value as u8, 1),
+                    -4096..4096 => (0xC0 | (value >> 8) as u8 & 0x1F, 2),
+                    -0x8000..0x8000 => (0xF1, 3),
+                    -0x80_0000..0x80_0000 => (0xF2, 4),
+                    -0x8000_0000..0x8000_0000 => (0xF3, 5),
+                    _ => (0xF4, 9),
+                };
+                (head(first, value as u64), size, &[])
+            }
+            Element::Text(text) => {
+                let (first, size) = match text.len() {
+                    len @ 0..64 => (0x80 | len as u8, 1),
+                    len @ 64..4096 => (0xE0 | (len >> 8) as u8, 2),
+                    _ => (0xF0, 5),
+                };
+                (head(first, text.len() as u64), size, text)
+            }
+        }
+    }
+
+    #[inline]
+    fn write(self, out: &mut [u8]) -> usize {
+        let (head, head_size, text) = self.encoding();
+        let (size, total) = (head_size + text.len(), self.size());
+        out[..head_size].copy_from_slice(&head[..head_size]);
+        out[head_size..size].copy_from_slice(text);
+        for (group, byte) in out[size..total].iter_mut().rev().enumerate() {
+            *byte = (size >> (7 * group)) as u8 | 0x80;
+        }
+        out[size] &= 0x7F;
+        total
+    }
+
+    /// The element that `bytes` start with, and its size. `None` at the end or if it is cut short.
+    #[inline]
+    fn read(bytes: &'a [u8]) -> Option<(Element<'a>, usize)> {
+        let text = |start: usize, len: usize| {
+            Some((Element::Text(bytes.get(start..start + len)?), start + len))
+        };
+        let integer = |size: usize| {
+            let mut value = [0; 8];
+            value[8 - size..].copy_from_slice(bytes.get(1..=size)?);
+            Some((Element::Integer(i64::from_le_bytes(value) >> (64 - 8 * size)), size + 1))
+        };
+        let (element, size) = match *bytes {
+            [first @ 0..0x80, ..] => (Element::Integer(first.into()), 1),
+            [first @ 0x80..0xC0, ..] => text(1, usize::from(first & 0x3F))?,
+            [high @ 0xC0..0xE0, low, ..] => {
+                (Element::Integer((i16::from_be_bytes([high, low]) << 3 >> 3).into()), 2)
+            }
+            [high @ 0xE0..=0xEF, low, ..] => {
+                text(2, u16::from_be_bytes([high & 0x0F, low]).into())?
+            }
+            [0xF0, a, b, c, d, ..] => text(5, u32::from_le_bytes([a, b, c, d]) as usize)?,
+            [first @ 0xF1..=0xF3, ..] => integer(usize::from(first - 0xEF))?,
+            [0xF4, ..] => integer(8)?,
+            _ => return None,
+        };
+        Some((element, with_back_length(size)))
+    }
+}
+
+/// The limits are Redis's, which are one short of what seven bits a byte could hold.
+#[inline]
+fn with_back_length(size: usize) -> usize {
+    size + match size {
+        0..128 => 1,
+        128..16_383 => 2,
+        16_383..2_097_151 => 3,
+        2_097_151..268_435_455 => 4,
+        _ => 5,
+    }
+}
+
+/// A valid listpack.
+#[derive(Clone, Copy, Debug)]
+pub struct Listpack<'a>(&'a [u8]);
+
+impl<'a> Listpack<'a> {
+    /// For bytes that this module made, or that [`Self::rebuild`] returned.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Listpack<'a> {
+        Listpack(bytes)
+    }
+
+    /// Checks bytes from a file or a client, and gives them in the form that this module would write.
+    pub fn rebuild(bytes: &[u8]) -> Option<Vec<u8>> {
+        let (&[a, b, c, d, low, high], _) = bytes.split_first_chunk()?;
+        let (mut rest, mut elements) = (bytes[HEADER_SIZE..].strip_suffix(&[END])?, vec![]);
+        while !rest.is_empty() {
+            let (element, size) = Element::read(rest)?;
+            elements.push(if let Element::Text(text) = element {
+                Element::of(text)
+            } else {
+                element
+            });
+            rest = rest.get(size..)?;
+        }
+        let count = u16::from_le_bytes([low, high]);
+        let sound = u32::from_le_bytes([a, b, c, d]) as usize == bytes.len()
+            && (count == UNCOUNTED || usize::from(count) == elements.len());
+        sound.then(|| build(elements))
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        match u16::from_le_bytes([self.0[4], self.0[5]]) {
+            UNCOUNTED => self.iter().count(),
+            count => count.into(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.0.len() == EMPTY.len()
+    }
+
+    /// The position after the last element.
+    #[inline]
+    pub fn end(self) -> usize {
+        self.0.len() - 1
+    }
+
+    #[inline]
+    pub fn iter(self) -> Elements<'a> {
+        self.between(START..self.end())
+    }
+
+    #[inline]
+    pub fn between(self, positions: Range<usize>) -> Elements<'a> {
+        Elements { bytes: self.0, positions }
+    }
+}
+
+#[derive(Clone)]
+pub struct Elements<'a> {
+    bytes: &'a [u8],
+    positions: Range<usize>,
+}
+
+impl Elements<'_> {
+    /// Where the elements that are left start and end.
+    #[inline]
+    pub fn positions(&self) -> Range<usize> {
+        self.positions.clone()
+    }
+}
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Element<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Element<'a>> {
+        let (element, size) = Element::read(&self.bytes[self.positions.clone()])?;
+        self.positions.start += size;
+        Some(element)
+    }
+}
+
+impl DoubleEndedIterator for Elements<'_> {
+    #[inline]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        let (mut size, mut groups) =
+            (0, self.bytes[self.positions.clone()].iter().rev().enumerate());
+        loop {
+            let (group, byte) = groups.next()?;
+            size |= usize::from(byte & 0x7F) << (7 * group);
+            if byte & 0x80 == 0 {
+                break;
+            }
+        }
+        self.positions.end -= with_back_length(size);
+        Element::read(&self.bytes[self.positions.end..]).map(|(element, _)| element)
+    }
+}
+
+pub fn build<'a>(elements: impl IntoIterator<Item = Element<'a>>) -> Vec<u8> {
+    let mut bytes = EMPTY.to_vec();
+    elements.into_iter().for_each(|element| push(&mut bytes, &[element]));
+    bytes
+}
+
+#[inline]
+pub fn push(bytes: &mut Vec<u8>, elements: &[Element<'_>]) {
+    splice(bytes, bytes.len() - 1..bytes.len() - 1, 0, elements);
+}
+
+/// Replaces the `removed` elements that lie between two positions. The result must stay below 4 GB.
+#[inline]
+pub fn splice(bytes: &mut Vec<u8>, positions: Range<usize>, removed: usize, added: &[Element<'_>]) {
+    let (old_size, added_size) =
+        (bytes.len(), added.iter().map(|element| element.size()).sum::<usize>());
+    let size = old_size - positions.len() + added_size;
+    if size != old_size {
+        bytes.resize(old_size.max(size), 0);
+        bytes.copy_within(positions.end..old_size, positions.start + added_size);
+        bytes.truncate(size);
+    }
+    added.iter().fold(positions.start, |at, element| at + element.write(&mut bytes[at..]));
+    let count = match u16::from_le_bytes([bytes[4], bytes[5]]) {
+        UNCOUNTED => UNCOUNTED,
+        count => (usize::from(count) - removed + added.len()).try_into().unwrap_or(UNCOUNTED),
+    };
+    bytes[..4].copy_from_slice(&u32::try_from(size).expect("a listpack is small").to_le_bytes());
+    bytes[4..HEADER_SIZE].copy_from_slice(&count.to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn has_the_bytes_of_redis() {
+        let bytes = build(["ab", "5", "-1", "40000"].map(|text| Element::of(text.as_bytes())));
+        let elements = b"\x82ab\x03\x05\x01\xdf\xff\x02\xf2\x40\x9c\x00\x04";
+        assert_eq!(bytes, [b"\x15\0\0\0\x04\0", &elements[..], b"\xff"].concat());
+    }
+
+    #[test]
+    fn agrees_with_a_vector_from_both_ends() {
+        let (mut rng, text) = (fastrand::Rng::with_seed(4), vec![b'x'; 17_000]);
+        let (mut bytes, mut model) = (EMPTY.to_vec(), vec![]);
+        for _ in 0..3000 {
+            let new = match rng.bool() {
+                true => Element::Integer(rng.i64(..) >> rng.u32(..64)),
+                false => Element::Text(
+                    &text[..[0, 60, 124, 4093, 16_376][rng.usize(..5)] + rng.usize(..5)],
+                ),
+            };
+            let start = rng.usize(..=model.len());
+            let removed = rng.usize(..=(model.len() - start).min(model.len() / 4));
+            let mut span = Listpack::new(&bytes).iter();
+            span.by_ref().take(start).count();
+            span.by_ref().rev().take(model.len() - start - removed).count();
+            let positions = span.positions();
+            splice(&mut bytes, positions, removed, &[new]);
+            model.splice(start..start + removed, [new]);
+            let pack = Listpack::new(&bytes);
+            assert!(pack.len() == model.len() && pack.iter().eq(model.iter().copied()));
+            assert!(pack.iter().rev().eq(model.iter().rev().copied()));
+            assert_eq!(Listpack::rebuild(&bytes).as_ref(), Some(&bytes));
+        }
+    }
+
+    #[test]
+    fn damaged_bytes_are_refused_or_made_sound() {
+        let bytes = build(["ab", "5", "-1", "40000"].map(|text| Element::of(text.as_bytes())));
+        for index in 0..bytes.len() {
+            assert_eq!(Listpack::rebuild(&bytes[..index]), None);
+            for value in 0..=255 {
+                let mut changed = bytes.clone();
+                changed[index] = value;
+                let Some(sound) = Listpack::rebuild(&changed) else { continue };
+                assert_eq!(Listpack::new(&sound).iter().rev().count(), 4);
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Reading and changing collections. Here a wrong type is refused, a missing key is created, and an
+//! emptied one is deleted, so that no handler has to.
+
+use super::{Db, Expiry};
+use crate::command::CommandError;
+use crate::table::Entry;
+use crate::types::{Collection, Edit, View};
+use crate::value::Value;
+
+/// A packed collection stays inside its entry, and is copied by each edit, up to this size.
+const MAX_INLINE: usize = 512;
+
+#[inline]
+fn view<T: Collection>(entry: Option<&Entry>) -> Result<Option<View<'_, T>>, CommandError> {
+    entry.map(|entry| View::of(entry.value()).ok_or(CommandError::WRONG_TYPE)).transpose()
+}
+
+impl Db<'_> {
+    #[inline]
+    pub fn read<T: Collection>(&mut self, key: &[u8]) -> Result<Option<View<'_, T>>, CommandError> {
+        view(self.get(key))
+    }
+
+    /// As [`Self::read`], on the way to a write: it counts as neither a hit nor a miss.
+    #[inline]
+    pub fn inspect<T: Collection>(
+        &mut self,
+        key: &[u8],
+    ) -> Result<Option<View<'_, T>>, CommandError> {
+        view(self.peek(key))
+    }
+
+    /// Looks up several keys, of any types, to be read side by side.
+    pub fn get_all<'k>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+    ) -> Vec<Option<&Entry>> {
+        // An expiry moves other entries, so all have happened before the first is borrowed.
+        let present = Vec::from_iter(keys.clone().map(|key| self.get(key).is_some()));
+        keys.zip(present)
+            .map(|(key, present)| self.entry(self.locate(key)).filter(|_| present))
+            .collect()
+    }
+
+    pub fn read_all<'k, T: Collection>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+    ) -> Result<Vec<Option<View<'_, T>>>, CommandError> {
+        self.get_all(keys).into_iter().map(view).collect()
+    }
+
+    /// Changes a collection, which starts empty if the key is missing. `change` must not fail once it has
+    /// changed anything, since its command would be logged and then fail again on replay.
+    #[inline]
+    pub fn edit<T: Collection, R>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
+    ) -> Result<R, CommandError> {
+        let (found, config, mut changes) = (self.find(key), self.config(), 0);
+        let apply = |value: &mut Value| {
+            let mut edit = Edit::new(value, config);
+            let result = change(&mut edit);
+            changes = edit.changes;
+            result
+        };
+        view::<T>(self.entry(found))?;
+        let result = if let Some(place) = found.place {
+            let entry = self.entry_mut(found, place);
+            let result = entry.edit(MAX_INLINE, apply);
+            if entry.value().is_spent() {
+                let entry = self.take(found, place);
+                self.keyspace.reclaimer.free_entry(entry);
+            }
+            result
+        } else {
+            let mut value = T::empty();
+            let result = apply(&mut value);
+            if changes > 0 && !value.borrow().is_spent() {
+                self.insert(found, Entry::owning(key, value, None));
+            }
+            result
+        };
+        if changes > 0 {
+            debug_assert!(result.is_ok(), "a command failed after changing data");
+            self.note_changes(changes);
+        }
+        result
+    }
+
+    /// Stores a value that was built elsewhere, whatever the key held. An empty one deletes the key.
+    pub fn put(&mut self, key: &[u8], value: Value, expiry: Expiry) {
+        if value.borrow().is_spent() {
+            self.remove(key);
+        } else {
+            self.store(key, expiry, |slot, deadline| match slot {
+                Some(entry) => Some(entry.swap_in(Entry::owning(key, value, deadline))),
+                None => Some(Entry::owning(key, value, deadline)),
+            });
+        }
+    }
+}
