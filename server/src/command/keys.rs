@@ -29,13 +29,19 @@ pub struct KeySpec {
     pub uses: &'static [KeyUse],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Find {
     /// Keys up to this many arguments after the start or, if negative, counted from the end.
     Range { last: isize },
     /// The argument at the start says how many keys follow it.
     Counted,
+    /// Keys that follow a keyword. The other fields describe them to clients, whom a value that spells
+    /// the keyword can fool, so the server goes by `locate` alone.
+    Keyword { keyword: &'static str, last: isize, limit: usize, locate: Locate },
 }
+
+/// Gives the positions of the keys that the handler will use, which must lie within the request.
+pub type Locate = fn(Request<'_>) -> Range<usize>;
 
 impl KeySpec {
     pub const fn at(start: usize, uses: &'static [KeyUse]) -> KeySpec {
@@ -55,6 +61,31 @@ impl KeySpec {
         KeySpec { start, find: Find::Counted, step: 1, uses }
     }
 
+    /// The key after `keyword`, which stands at `start` or later.
+    pub const fn after(
+        keyword: &'static str,
+        start: usize,
+        locate: Locate,
+        uses: &'static [KeyUse],
+    ) -> KeySpec {
+        KeySpec { start, find: Find::Keyword { keyword, last: 0, limit: 0, locate }, step: 1, uses }
+    }
+
+    /// The first half of all the arguments after `keyword`.
+    pub const fn half_after(
+        keyword: &'static str,
+        start: usize,
+        locate: Locate,
+        uses: &'static [KeyUse],
+    ) -> KeySpec {
+        KeySpec {
+            start,
+            find: Find::Keyword { keyword, last: -1, limit: 2, locate },
+            step: 1,
+            uses,
+        }
+    }
+
     /// Only every `step`th argument is a key.
     pub const fn step(self, step: usize) -> KeySpec {
         KeySpec { step, ..self }
@@ -72,6 +103,7 @@ impl KeySpec {
                 let span = count.and_then(|it| usize::try_from(it).ok()?.checked_mul(self.step));
                 start + 1..start + 1 + span.filter(|&span| span < len - start).unwrap_or(0)
             }
+            Find::Keyword { locate, .. } => locate(request),
         };
         range.step_by(self.step)
     }

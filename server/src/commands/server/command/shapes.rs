@@ -74,9 +74,21 @@ fn write_key_spec(spec: &KeySpec, reply: Reply<'_>) -> Replied {
     let step = ("keystep", spec.step as i64);
     reply.map(|map| {
         write_uses(spec.uses, map.field("flags"));
-        write_search("index", &[("index", spec.start as i64)], map.field("begin_search"));
+        match spec.find {
+            Find::Keyword { keyword, .. } => map.field("begin_search").map(|search| {
+                search.field("type").bulk("keyword");
+                search.field("spec").map(|fields| {
+                    fields.field("keyword").bulk(keyword);
+                    fields.field("startfrom").count(spec.start);
+                });
+            }),
+            _ => write_search("index", &[("index", spec.start as i64)], map.field("begin_search")),
+        };
         let (kind, fields) = match spec.find {
             Find::Range { last } => ("range", [("lastkey", last as i64), step, ("limit", 0)]),
+            Find::Keyword { last, limit, .. } => {
+                ("range", [("lastkey", last as i64), step, ("limit", limit as i64)])
+            }
             Find::Counted => ("keynum", [("keynumidx", 0), ("firstkey", 1), step]),
         };
         write_search(kind, &fields, map.field("find_keys"));
