@@ -1,6 +1,7 @@
 //! Redis's wire and file formats. Nothing here opens a socket or a file, or reads a clock.
 
 pub mod aof;
+pub mod double;
 pub mod glob;
 pub mod listpack;
 pub mod long_double;

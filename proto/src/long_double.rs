@@ -103,19 +103,22 @@ fn without_sign(text: &str) -> &str {
     text.strip_prefix(['+', '-']).unwrap_or(text)
 }
 
-/// Reads lower-case text without a sign. The grammar is checked here because the library's differs
-/// from C's: it takes `1e` and `nan`, and wants an exponent after hexadecimal digits.
-fn parse_finite(text: &str) -> Option<X87DoubleExtended> {
-    let (prefix, radix, marker) =
-        if text.starts_with("0x") { ("0x", 16, 'p') } else { ("", 10, 'e') };
-    let text = &text[prefix.len()..];
-    let (digits, exponent) = text.split_once(marker).unwrap_or((text, "0"));
+/// Spells a number for the library, if C would read it. The grammar is checked here because the
+/// library's differs: it takes `1e` and `nan`, and wants an exponent after hexadecimal digits.
+pub(crate) fn spell_checked(prefix: &str, digits: &str, exponent: &str) -> Option<String> {
+    let (radix, marker) = if prefix.is_empty() { (10, 'e') } else { (16, 'p') };
     let is_numeral =
         |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
-    if !is_numeral(&digits.replacen('.', "", 1), radix) || !is_numeral(without_sign(exponent), 10) {
-        return None;
-    }
-    let text = format!("{prefix}{digits}{marker}{exponent}");
+    (is_numeral(&digits.replacen('.', "", 1), radix) && is_numeral(without_sign(exponent), 10))
+        .then(|| format!("{prefix}{digits}{marker}{exponent}"))
+}
+
+/// Reads lower-case text without a sign.
+fn parse_finite(text: &str) -> Option<X87DoubleExtended> {
+    let (prefix, marker) = if text.starts_with("0x") { ("0x", 'p') } else { ("", 'e') };
+    let text = &text[prefix.len()..];
+    let (digits, exponent) = text.split_once(marker).unwrap_or((text, "0"));
+    let text = spell_checked(prefix, digits, exponent)?;
     let parsed = X87DoubleExtended::from_str_r(&text, Round::NearestTiesToEven).ok()?;
     let vanished = parsed.value.is_zero() && parsed.status.contains(Status::INEXACT);
     (parsed.value.is_finite() && !vanished).then_some(parsed.value)

@@ -3,6 +3,8 @@
 //! Writing consumes the [`Reply`] and yields [`Replied`], so a handler answers exactly once.
 //! Aggregates count their own elements, so a header can never disagree with what follows it.
 
+use crate::double;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
@@ -108,6 +110,24 @@ impl<'a> Reply<'a> {
         }
     }
 
+    #[inline]
+    pub fn double(self, value: f64) -> Replied {
+        let text = double::Text::of(value);
+        if self.protocol == Protocol::Resp2 {
+            return self.bulk(text.as_bytes());
+        }
+        self.out.push(b',');
+        self.out.extend_from_slice(text.as_bytes());
+        self.raw(b"\r\n")
+    }
+
+    pub fn double_or_null(self, value: Option<f64>) -> Replied {
+        match value {
+            Some(value) => self.double(value),
+            None => self.null(),
+        }
+    }
+
     /// A floating-point number that is already spelled out.
     pub fn double_text(self, text: &str) -> Replied {
         match self.protocol {
@@ -179,6 +199,18 @@ impl Items<'_> {
     pub fn item(&mut self) -> Reply<'_> {
         self.count += 1;
         Reply::new(self.out, self.protocol)
+    }
+
+    /// Writes the first of a pair, such as a member, and returns the place for the second. RESP3 nests
+    /// each pair in an array, and RESP2 lists them flat.
+    #[inline]
+    pub fn pair(&mut self, first: impl AsRef<[u8]>) -> Reply<'_> {
+        if self.protocol == Protocol::Resp2 {
+            return self.field(first);
+        }
+        self.out.extend_from_slice(b"*2\r\n");
+        write_bulk(self.out, first.as_ref());
+        self.item()
     }
 
     /// Writes a map's key and returns the place for its value.

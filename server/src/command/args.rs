@@ -1,5 +1,6 @@
 //! A cursor over a command's arguments. It lends slices of the read buffer and allocates nothing.
 
+use slotraft_proto::double;
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::request::Request;
 
@@ -47,6 +48,11 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn integer(&mut self) -> Result<i64, CommandError> {
         parse_i64(self.bytes()?).ok_or(CommandError::NOT_INTEGER)
+    }
+
+    #[inline]
+    pub fn float(&mut self) -> Result<f64, CommandError> {
+        double::parse(self.bytes()?).ok_or(CommandError::NOT_FLOAT)
     }
 
     /// Takes the next argument if it is `keyword`, in any case.

@@ -10,7 +10,6 @@ use super::{store, string_of};
 use crate::command::*;
 use crate::keyspace::{Db, Expiry};
 
-const NOT_FLOAT: CommandError = CommandError::fixed("ERR value is not a valid float");
 const OVERFLOW: CommandError = CommandError::fixed("ERR increment or decrement would overflow");
 const DECREMENT_OVERFLOW: CommandError = CommandError::fixed("ERR decrement would overflow");
 const NOT_FINITE: CommandError = CommandError::fixed("ERR increment would produce NaN or Infinity");
@@ -81,7 +80,7 @@ pub const INCRBYFLOAT: Command = Command::new("incrbyfloat", incrbyfloat)
 fn incrbyfloat(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let old = stored_float(db, key)?;
-    let increment = LongDouble::parse(args.bytes()?).ok_or(NOT_FLOAT)?;
+    let increment = LongDouble::parse(args.bytes()?).ok_or(CommandError::NOT_FLOAT)?;
     let sum = old.checked_add(increment).ok_or(NOT_FINITE)?.to_string();
     store(db, key, sum.as_bytes(), Expiry::Keep);
     Ok(reply.bulk(sum))
@@ -92,5 +91,7 @@ pub fn stored_integer(db: &mut Db<'_>, key: &[u8]) -> Result<i64, CommandError> 
 }
 
 pub fn stored_float(db: &mut Db<'_>, key: &[u8]) -> Result<LongDouble, CommandError> {
-    string_of(db.peek(key))?.map_or(Some(LongDouble::ZERO), LongDouble::parse).ok_or(NOT_FLOAT)
+    string_of(db.peek(key))?
+        .map_or(Some(LongDouble::ZERO), LongDouble::parse)
+        .ok_or(CommandError::NOT_FLOAT)
 }
