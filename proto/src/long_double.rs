@@ -2,7 +2,7 @@
 //!
 //! Redis adds with 64 binary digits and prints 17 decimals, which is why 0.1 + 0.2 gives `0.3` there
 //! and `0.30000000000000004` in an `f64`. Rust has no such type, so the x87 format is emulated, and
-//! every processor gives the answers that Redis gives on x86-64. `tests/tests/random_commands.rs`
+//! every processor gives the answers that Redis gives on x86-64. `tests/tests/random/strings.rs`
 //! compares them digit for digit.
 
 use std::fmt::{self, Display, Formatter};

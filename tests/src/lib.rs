@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod cluster;
+pub mod differential;
 pub mod port;
 pub mod server;
 pub mod tools;

@@ -1,0 +1,265 @@
+//! Sends the same random commands to slotraft and to Redis, and expects the same replies.
+//!
+//! Transcripts hold the cases that someone thought of. This finds the rest: odd combinations of
+//! options, the order of errors, the last digit of a float. Afterwards, the data must survive each
+//! way of copying it: the AOF, an RDB file, Redis's RDB file and a replica.
+//!
+//! Commands come in *episodes*, each on three fresh keys. That keeps values and a failure's history
+//! short, and leaves many values to copy. `SEED=n` tries another sequence.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use crate::client::encode;
+use crate::{Client, Cluster, Server, Value, tools, wait_until};
+
+type Words = Vec<String>;
+/// The replies to each reading of each key.
+type Contents = BTreeMap<Words, Value>;
+
+/// What is read of every key, whatever its family.
+const COMMON_READS: &[&str] = &["TYPE key", "PEXPIRETIME key", "GET key"];
+
+/// One family's random commands. Start from [`Suite::DEFAULT`].
+pub struct Suite {
+    /// A word in lower case stands for a random argument of that kind. After ` | ` come the options, of
+    /// which any few are added in any order, and after a second ` | ` the words that end the command.
+    pub shapes: &'static [&'static str],
+    /// Shapes whose effect rests on chance or the clock. They run last, and are not compared with
+    /// Redis: only our copies must agree on what they did.
+    pub unpredictable: &'static [&'static str],
+    /// Makes an argument of one of the family's own kinds, or several with tabs between them. The kinds
+    /// `key`, `text`, `integer`, `time`, `float` and `noise` have defaults.
+    pub argument: fn(&mut Rng, &str) -> Option<String>,
+    /// Takes out of a command's reply what may rightly differ, such as the order of a set.
+    pub settle: fn(&[String], Value) -> Value,
+    /// Commands that together show all that `key` holds. Their replies are settled too.
+    pub reads: &'static [&'static str],
+    /// For all the servers, such as low thresholds.
+    pub flags: &'static [&'static str],
+    pub episodes: usize,
+    pub commands_per_episode: usize,
+}
+
+impl Suite {
+    pub const DEFAULT: Suite = Suite {
+        shapes: &[],
+        unpredictable: &[],
+        argument: |_, _| None,
+        settle: |_, reply| reply,
+        reads: &[],
+        flags: &[],
+        episodes: 400,
+        commands_per_episode: 25,
+    };
+
+    pub fn run(&self) {
+        let Some(redis) = tools::redis_server() else { return };
+        let seed = env::var("SEED").map_or(0, |seed| seed.parse().expect("SEED is not a number"));
+        println!("SEED={seed}");
+        let mut random = Rng::with_seed(seed);
+        let [compared, unpredictable] = [self.shapes, self.unpredictable].map(|shapes| {
+            let count = if shapes.is_empty() { 0 } else { self.episodes };
+            Vec::from_iter((0..count).map(|number| self.episode(&mut random, shapes, number)))
+        });
+
+        let mut ours = Server::start(&self.flags_with_aof("yes"));
+        let mut theirs = Server::start_program(&redis, &self.flags_with_aof("no"));
+        self.compare_replies(&ours, &theirs, &compared);
+        let held = self.contents(&theirs);
+        assert_same("slotraft", &self.contents(&ours), &held);
+        self.check_dump(&mut theirs, &[("slotraft on Redis's RDB", &tools::slotraft())], &held);
+
+        play(&ours, &unpredictable);
+        let held = self.contents(&ours);
+        ours.restart();
+        assert_same("a restart from the AOF", &self.contents(&ours), &held);
+        let readers =
+            [("a restart from the RDB", &*tools::slotraft()), ("Redis on our RDB", &*redis)];
+        self.check_dump(&mut ours, &readers, &held);
+        self.check_replica(&[compared, unpredictable].concat());
+    }
+
+    fn flags_with_aof(&self, appendonly: &'static str) -> Vec<&'static str> {
+        [&["--appendonly", appendonly, "--appendfsync", "no", "--save", ""], self.flags].concat()
+    }
+
+    /// Every other episode is in RESP3.
+    fn compare_replies(&self, ours: &Server, theirs: &Server, episodes: &[Vec<Words>]) {
+        let mut pairs = ["2", "3"].map(|protocol| {
+            [ours, theirs].map(|server| {
+                let mut client = server.client();
+                client.call(&["HELLO", protocol]).expect("HELLO is answered");
+                client
+            })
+        });
+        for (number, episode) in episodes.iter().enumerate() {
+            let [ours, theirs] = pairs[number % 2].each_mut().map(|it| self.replies(it, episode));
+            if let Some(last) = (0..episode.len()).find(|&index| ours[index] != theirs[index]) {
+                let history = Vec::from_iter(episode[..=last].iter().map(|it| format!("{it:?}")));
+                let (history, ours, theirs) = (history.join("\n"), &ours[last], &theirs[last]);
+                panic!("after\n{history}\nslotraft: {ours}\n   Redis: {theirs}");
+            }
+        }
+    }
+
+    /// Saves a dump, and starts each of `readers` on it.
+    fn check_dump(&self, server: &mut Server, readers: &[(&str, &Path)], held: &Contents) {
+        assert_eq!(server.client().call(&["SAVE"]).expect("SAVE is answered"), Value::ok());
+        server.set_flags(&self.flags_with_aof("no"));
+        for (name, program) in readers {
+            server.set_program(program);
+            server.restart();
+            assert_same(name, &self.contents(server), held);
+        }
+    }
+
+    fn check_replica(&self, episodes: &[Vec<Words>]) {
+        let cluster = Cluster::form(1, 1, &self.flags_with_aof("yes"));
+        let [primary, replica] = [&cluster.nodes[0], &cluster.nodes[1]];
+        play(primary, episodes);
+        primary.client().call(&["SET", "{t}end", "reached"]).expect("SET is answered");
+        let mut reader = reader(replica);
+        wait_until("the replica has applied everything", || {
+            reader.call(&["GET", "{t}end"]).is_ok_and(|reply| reply == Value::bulk("reached"))
+        });
+        assert_same("the replica", &self.contents(replica), &self.contents(primary));
+    }
+
+    fn contents(&self, server: &Server) -> Contents {
+        let (mut client, mut contents) = (reader(server), Contents::new());
+        for episode in 0..self.episodes {
+            let reads = keys(episode).map(|key| {
+                let read = |shape: &&str| {
+                    shape
+                        .split(' ')
+                        .map(|word| if word == "key" { &key } else { word }.into())
+                        .collect()
+                };
+                Vec::<Words>::from_iter(COMMON_READS.iter().chain(self.reads).map(read))
+            });
+            let reads = reads.concat();
+            let replies = self.replies(&mut client, &reads);
+            contents.extend(reads.into_iter().zip(replies));
+        }
+        contents
+    }
+
+    fn replies(&self, client: &mut Client, commands: &[Words]) -> Vec<Value> {
+        let replies = commands.iter().zip(pipeline(client, commands));
+        replies.map(|(command, reply)| (self.settle)(command, reply)).collect()
+    }
+
+    fn episode(&self, random: &mut Rng, shapes: &[&str], number: usize) -> Vec<Words> {
+        let keys = keys(number);
+        (0..self.commands_per_episode).map(|_| self.command(random, shapes, &keys)).collect()
+    }
+
+    fn command(&self, random: &mut Rng, shapes: &[&str], keys: &[String]) -> Words {
+        let mut sections = shapes[random.usize(..shapes.len())].split(" | ");
+        let mut parts = Vec::from_iter(sections.next());
+        let options = Vec::from_iter(sections.next().unwrap_or_default().split(", "));
+        parts.extend((0..random.usize(0..=3)).map(|_| options[random.usize(..options.len())]));
+        parts.extend(sections);
+        let mut words = vec![];
+        for word in parts.iter().flat_map(|part| part.split_whitespace()) {
+            let argument = match word {
+                "key" => keys[random.usize(..keys.len())].clone(),
+                _ => (self.argument)(random, word).unwrap_or_else(|| argument(random, word)),
+            };
+            words.extend(argument.split('\t').map(String::from));
+        }
+        words
+    }
+}
+
+/// They share a hash tag, so that a cluster takes any command on them.
+fn keys(episode: usize) -> [String; 3] {
+    ["a", "b", "c"].map(|name| format!("{{t}}{episode}{name}"))
+}
+
+/// A connection that a replica would serve too. A lone server refuses the command, which does no harm.
+fn reader(server: &Server) -> Client {
+    let mut client = server.client();
+    client.call(&["READONLY"]).expect("READONLY is answered");
+    client
+}
+
+fn play(server: &Server, episodes: &[Vec<Words>]) {
+    let mut client = server.client();
+    episodes.iter().for_each(|episode| drop(pipeline(&mut client, episode)));
+}
+
+fn pipeline(client: &mut Client, commands: &[Words]) -> Vec<Value> {
+    let bytes = Vec::from_iter(commands.iter().flat_map(|command| encode(command)));
+    let replies =
+        client.send_raw(&bytes).and_then(|()| commands.iter().map(|_| client.receive()).collect());
+    replies.unwrap_or_else(|error| panic!("{error}, somewhere in {commands:?}"))
+}
+
+fn assert_same(copy: &str, found: &Contents, expected: &Contents) {
+    for (read, expected) in expected {
+        assert_eq!(&found[read], expected, "{copy} is on the left, and differs in {read:?}");
+    }
+}
+
+fn argument(random: &mut Rng, word: &str) -> String {
+    match word {
+        "text" => letters(random, "xyz", 5),
+        "integer" if random.u8(..5) == 0 => {
+            one_of(random, "9223372036854775807 -9223372036854775807 -9223372036854775808 01")
+        }
+        "integer" => random.i8(-9..=9).to_string(),
+        // Deadlines are absolute, so that the servers' clocks do not show.
+        "time" => one_of(random, "-1 0 1 4102444800000 4102444800500 9223372036854775807 soon"),
+        "float" => float(random),
+        "noise" => letters(random, "0019.+-expinf ", 6),
+        keyword => keyword.into(),
+    }
+}
+
+fn float(random: &mut Rng) -> String {
+    let sign = if random.bool() { "-" } else { "" };
+    let digits =
+        format!("{}.{}", letters(random, "0123456789", 6), letters(random, "0123456789", 24));
+    match random.u8(..20) {
+        0 => format!("{sign}inf"),
+        1 => format!("{sign}{digits}e{}", one_of(random, "4926 4931 -4940 -4953 99999999999")),
+        2..=4 => format!("{sign}0x{digits}p{}", random.i8(..)),
+        5..=9 => format!("{sign}{digits}e{}", random.i8(-30..30)),
+        _ => format!("{sign}{digits}"),
+    }
+}
+
+/// One of the words that spaces separate.
+pub fn one_of(random: &mut Rng, words: &str) -> String {
+    let words = Vec::from_iter(words.split(' '));
+    words[random.usize(..words.len())].into()
+}
+
+/// Up to `most` letters from an ASCII alphabet.
+pub fn letters(random: &mut Rng, alphabet: &str, most: usize) -> String {
+    let len = random.usize(..=most);
+    (0..len).map(|_| char::from(alphabet.as_bytes()[random.usize(..alphabet.len())])).collect()
+}
+
+/// Sorts a set, a map, or an array whose elements belong together in runs of `width`.
+pub fn sorted(reply: Value, width: usize) -> Value {
+    let sort = |items: Vec<Value>| {
+        let mut runs = Vec::from_iter(items.chunks(width));
+        runs.sort();
+        runs.concat()
+    };
+    match reply {
+        Value::Array(items) => Value::Array(sort(items)),
+        Value::Set(items) => Value::Set(sort(items)),
+        Value::Map(mut pairs) => {
+            pairs.sort();
+            Value::Map(pairs)
+        }
+        other => other,
+    }
+}

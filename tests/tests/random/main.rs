@@ -1,0 +1,4 @@
+//! Random commands, compared with Redis: a module for each family. `slotraft_tests::differential`
+//! says what is checked.
+
+mod strings;
