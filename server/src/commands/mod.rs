@@ -1,11 +1,14 @@
 //! The commands, by family. Adding one takes its declaration and handler, its name in its family's
 //! list, and a transcript in `tests/transcripts/`.
 
+mod bounds;
 mod cluster;
 mod connection;
+mod cursor;
 #[cfg(test)]
 mod docs;
 mod key;
+mod sampling;
 mod server;
 mod string;
 

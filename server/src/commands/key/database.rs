@@ -6,15 +6,9 @@
 use slotraft_proto::glob;
 
 use crate::command::*;
+use crate::commands::cursor::{self, Options, Page};
 use crate::keyspace::Db;
-use crate::table::Entry;
 
-const INVALID_CURSOR: CommandError = CommandError::fixed("ERR invalid cursor");
-const ONLY_FOR_HSCAN: CommandError =
-    CommandError::fixed("ERR NOVALUES option can only be used in HSCAN");
-
-const DEFAULT_SCAN_COUNT: usize = 10;
-const PATTERN: Arg = Arg::new("pattern", ArgKind::Pattern);
 const FLUSH_TYPE: Arg =
     Arg::one_of("flush-type", &[Arg::token("ASYNC"), Arg::token("SYNC")]).optional();
 
@@ -24,7 +18,7 @@ pub const KEYS: Command = Command::new("keys", keys)
     .flags(&[Flag::ReadOnly])
     .acl(&[Acl::Keyspace, Acl::Dangerous])
     .tips(&["request_policy:all_shards", "nondeterministic_output_order"])
-    .args(&[PATTERN]);
+    .args(&[Arg::new("pattern", ArgKind::Pattern)]);
 
 fn keys(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let pattern = args.bytes()?;
@@ -45,59 +39,31 @@ pub const SCAN: Command = Command::new("scan", scan)
     .acl(&[Acl::Keyspace])
     .tips(&["nondeterministic_output", "request_policy:special", "response_policy:special"])
     .args(&[
-        Arg::integer("cursor"),
-        PATTERN.after("MATCH").optional(),
-        Arg::integer("count").after("COUNT").optional(),
+        cursor::CURSOR,
+        cursor::MATCH,
+        cursor::COUNT,
         Arg::string("type").after("TYPE").optional(),
     ]);
 
 fn scan(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let cursor = str::from_utf8(args.bytes()?).ok().and_then(|text| text.parse().ok());
-    let cursor = cursor.ok_or(INVALID_CURSOR)?;
-    let options = ScanOptions::parse(args)?;
-    // The next cursor comes first in the reply, but is known last.
-    let mut page = vec![];
+    let (cursor, mut type_name) = (cursor::parse(&mut args)?, None);
+    let options = Options::parse_with(args, |args| {
+        let is_type = args.keyword("TYPE");
+        if is_type {
+            type_name = Some(args.bytes()?);
+        }
+        Ok(is_type)
+    })?;
+    let mut page = Page::default();
     let next = db.scan(cursor, options.count, |entry| {
-        if options.select(entry) {
-            page.push(entry.key().to_vec());
+        let own_type = entry.value().kind().name().as_bytes();
+        if type_name.is_none_or(|wanted| wanted.eq_ignore_ascii_case(own_type))
+            && options.matches(entry.key())
+        {
+            page.push(entry.key());
         }
     });
-    Ok(reply.array(|items| {
-        items.item().bulk(itoa::Buffer::new().format(next));
-        items.item().bulks(page);
-    }))
-}
-
-struct ScanOptions<'a> {
-    count: usize,
-    pattern: Option<&'a [u8]>,
-    type_name: Option<&'a [u8]>,
-}
-
-impl<'a> ScanOptions<'a> {
-    fn parse(mut args: Args<'a>) -> Result<Self, CommandError> {
-        let mut options = ScanOptions { count: DEFAULT_SCAN_COUNT, pattern: None, type_name: None };
-        loop {
-            if args.keyword("COUNT") {
-                let count = usize::try_from(args.integer()?).ok().filter(|&count| count > 0);
-                options.count = count.ok_or(CommandError::SYNTAX)?;
-            } else if args.keyword("MATCH") {
-                options.pattern = Some(args.bytes()?);
-            } else if args.keyword("TYPE") {
-                options.type_name = Some(args.bytes()?);
-            } else if args.keyword("NOVALUES") {
-                return Err(ONLY_FOR_HSCAN);
-            } else {
-                return args.end().map(|()| options);
-            }
-        }
-    }
-
-    fn select(&self, entry: &Entry) -> bool {
-        let type_name = entry.value().kind().name().as_bytes();
-        self.type_name.is_none_or(|wanted| wanted.eq_ignore_ascii_case(type_name))
-            && self.pattern.is_none_or(|pattern| glob::matches(pattern, entry.key()))
-    }
+    Ok(page.reply(next, reply))
 }
 
 pub const DBSIZE: Command = Command::new("dbsize", dbsize)
