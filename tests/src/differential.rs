@@ -2,7 +2,7 @@
 //!
 //! Transcripts hold the cases that someone thought of. This finds the rest: odd combinations of
 //! options, the order of errors, the last digit of a float. Afterwards, the data must survive each
-//! way of copying it: the AOF, an RDB file, Redis's RDB file and a replica.
+//! way of copying it: our AOF and RDB file, read by either server, Redis's RDB file and a replica.
 //!
 //! Commands come in *episodes*, each on three fresh keys. That keeps values and a failure's history
 //! short, and leaves many values to copy. `SEED=n` tries another sequence.
@@ -71,15 +71,17 @@ impl Suite {
         self.compare_replies(&ours, &theirs, &compared);
         let held = self.contents(&theirs);
         assert_same("slotraft", &self.contents(&ours), &held);
-        self.check_dump(&mut theirs, &[("slotraft on Redis's RDB", &tools::slotraft())], &held);
+        save(&theirs);
+        self.check_start("slotraft on Redis's RDB", &mut theirs, &tools::slotraft(), "no", &held);
 
         play(&ours, &unpredictable);
         let held = self.contents(&ours);
-        ours.restart();
-        assert_same("a restart from the AOF", &self.contents(&ours), &held);
-        let readers =
-            [("a restart from the RDB", &*tools::slotraft()), ("Redis on our RDB", &*redis)];
-        self.check_dump(&mut ours, &readers, &held);
+        self.check_start("a restart from the AOF", &mut ours, &tools::slotraft(), "yes", &held);
+        save(&ours);
+        assert!(ours.terminate().success());
+        self.check_start("Redis on our AOF", &mut ours, &redis, "yes", &held);
+        self.check_start("a restart from the RDB", &mut ours, &tools::slotraft(), "no", &held);
+        self.check_start("Redis on our RDB", &mut ours, &redis, "no", &held);
         self.check_replica(&[compared, unpredictable].concat());
     }
 
@@ -106,15 +108,19 @@ impl Suite {
         }
     }
 
-    /// Saves a dump, and starts each of `readers` on it.
-    fn check_dump(&self, server: &mut Server, readers: &[(&str, &Path)], held: &Contents) {
-        assert_eq!(server.client().call(&["SAVE"]).expect("SAVE is answered"), Value::ok());
-        server.set_flags(&self.flags_with_aof("no"));
-        for (name, program) in readers {
-            server.set_program(program);
-            server.restart();
-            assert_same(name, &self.contents(server), held);
-        }
+    /// Kills the server, and starts `program` on its files.
+    fn check_start(
+        &self,
+        name: &str,
+        server: &mut Server,
+        program: &Path,
+        appendonly: &'static str,
+        held: &Contents,
+    ) {
+        server.set_flags(&self.flags_with_aof(appendonly));
+        server.set_program(program);
+        server.restart();
+        assert_same(name, &self.contents(server), held);
     }
 
     fn check_replica(&self, episodes: &[Vec<Words>]) {
@@ -186,6 +192,10 @@ fn reader(server: &Server) -> Client {
     let mut client = server.client();
     client.call(&["READONLY"]).expect("READONLY is answered");
     client
+}
+
+fn save(server: &Server) {
+    assert_eq!(server.client().call(&["SAVE"]).expect("SAVE is answered"), Value::ok());
 }
 
 fn play(server: &Server, episodes: &[Vec<Words>]) {
