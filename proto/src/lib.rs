@@ -3,6 +3,7 @@
 pub mod aof;
 pub mod double;
 pub mod glob;
+pub mod hyperloglog;
 pub mod listpack;
 pub mod long_double;
 pub mod number;

@@ -18,7 +18,7 @@ pub const EMPTY: [u8; 7] = [7, 0, 0, 0, 0, 0, END];
 pub const START: usize = HEADER_SIZE;
 
 /// Text that spells an integer is always held as one, so equal texts are equal elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element<'a> {
     Integer(i64),
     Text(&'a [u8]),

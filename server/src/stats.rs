@@ -19,6 +19,7 @@ pub struct Tally {
     /// Keys written or deleted by commands, which is what `save` rules count.
     pub changes: u64,
     pub expired: u64,
+    pub expired_fields: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
 }
@@ -32,6 +33,7 @@ impl Tally {
         self.misses += other.misses;
         self.changes += other.changes;
         self.expired += other.expired;
+        self.expired_fields += other.expired_fields;
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
     }

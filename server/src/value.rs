@@ -8,6 +8,9 @@ use std::any::Any;
 
 use slotraft_proto::listpack;
 use slotraft_proto::rdb::{Encoder, ValueType};
+use slotraft_proto::time::UnixMillis;
+
+use crate::types::hash;
 
 /// The types that clients know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +36,8 @@ pub enum Packing {
     SortedSet,
     /// A listpack of fields and values in turn.
     Hash,
+    /// A listpack of fields, values and deadlines in turn, the earliest deadline first.
+    TimedHash,
 }
 
 /// The large form of a collection.
@@ -47,6 +52,11 @@ pub trait Large: Any + Send {
 
     /// Whether its key should be deleted.
     fn is_spent(&self) -> bool;
+
+    /// The earliest deadline among a hash's fields.
+    fn field_deadline(&self) -> Option<UnixMillis> {
+        None
+    }
 
     fn rdb_type(&self) -> ValueType;
 
@@ -82,8 +92,14 @@ impl Kind {
 }
 
 impl Packing {
-    pub const ALL: [Packing; 5] =
-        [Packing::List, Packing::Set, Packing::IntSet, Packing::SortedSet, Packing::Hash];
+    pub const ALL: [Packing; 6] = [
+        Packing::List,
+        Packing::Set,
+        Packing::IntSet,
+        Packing::SortedSet,
+        Packing::Hash,
+        Packing::TimedHash,
+    ];
 
     #[inline]
     pub fn kind(self) -> Kind {
@@ -91,7 +107,7 @@ impl Packing {
             Packing::List => Kind::List,
             Packing::Set | Packing::IntSet => Kind::Set,
             Packing::SortedSet => Kind::SortedSet,
-            Packing::Hash => Kind::Hash,
+            Packing::Hash | Packing::TimedHash => Kind::Hash,
         }
     }
 
@@ -143,6 +159,16 @@ impl<'a> ValueRef<'a> {
         }
     }
 
+    /// The earliest deadline among a hash's fields.
+    #[inline]
+    pub fn field_deadline(self) -> Option<UnixMillis> {
+        match self {
+            ValueRef::Packed(Packing::TimedHash, bytes) => hash::first_deadline(bytes),
+            ValueRef::Large(large) => large.field_deadline(),
+            _ => None,
+        }
+    }
+
     pub fn rdb_type(self) -> ValueType {
         match self {
             ValueRef::String(_) => ValueType::STRING,
@@ -150,7 +176,10 @@ impl<'a> ValueRef<'a> {
             ValueRef::Packed(Packing::Set, _) => ValueType::SET_LISTPACK,
             ValueRef::Packed(Packing::IntSet, _) => ValueType::SET_INTSET,
             ValueRef::Packed(Packing::SortedSet, _) => ValueType::SORTED_SET_LISTPACK,
-            ValueRef::Packed(Packing::Hash, _) => ValueType::HASH_LISTPACK,
+            ValueRef::Packed(Packing::TimedHash, _) if self.field_deadline().is_some() => {
+                ValueType::HASH_LISTPACK_EX
+            }
+            ValueRef::Packed(Packing::Hash | Packing::TimedHash, _) => ValueType::HASH_LISTPACK,
             ValueRef::Large(large) => large.rdb_type(),
         }
     }
@@ -162,6 +191,7 @@ impl<'a> ValueRef<'a> {
                 out.length(slotraft_proto::rdb::PACKED_LIST_NODE);
                 out.string(bytes);
             }
+            ValueRef::Packed(Packing::TimedHash, bytes) => hash::save_timed(bytes, out),
             ValueRef::String(bytes) | ValueRef::Packed(_, bytes) => out.string(bytes),
             ValueRef::Large(large) => large.save(out),
         }

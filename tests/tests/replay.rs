@@ -41,6 +41,8 @@ const WRITES: &[&str] = &[
     "SELECT 1; SET flushed v; FLUSHDB; SET other-database v EX 1000; SELECT 0",
 ];
 
+const CUT_SKETCH: &[u8] = b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80\x73\xff";
+
 fn run(client: &mut Client, commands: &str) {
     for command in commands.split("; ") {
         let reply = client.call(&command.split(' ').collect::<Vec<_>>()).unwrap();
@@ -110,6 +112,25 @@ fn a_write_after_expiry_does_not_revive_the_old_value() {
     run(&mut client, "INCR count");
     server.restart();
     assert_eq!(contents(&server)["0/count"], (Value::bulk("1"), Value::Integer(-1)));
+}
+
+/// The size at which a sketch turns dense shows in its bytes, and another node's may differ.
+#[test]
+fn a_hyperloglog_replays_to_the_same_bytes_under_other_settings() {
+    for (written, replayed) in [("25", "3000"), ("3000", "25")] {
+        let mut server = Server::start(&["--hll-sparse-max-bytes", written]);
+        let mut client = server.client();
+        run(&mut client, "PFADD one a; EXPIRE one 1000; PFADD one b c d; PFADD one e; PFCOUNT one");
+        run(&mut client, "PFADD left a b; PFADD right c d; PFMERGE left right");
+        // The runs reach the register of `a`, but not that of `b`.
+        assert!(client.call(&[&b"SET"[..], b"cut", CUT_SKETCH]).unwrap().is_ok());
+        assert!(client.call(&["PFADD", "cut", "a", "b"]).unwrap().error().is_some());
+        let before = contents(&server);
+        assert_ne!(before["0/cut"].0, Value::bulk(CUT_SKETCH));
+        server.set_flags(&["--hll-sparse-max-bytes", replayed]);
+        server.restart();
+        assert_eq!(contents(&server), before);
+    }
 }
 
 /// Replay has to treat a key as it was when the command ran, not as the clock now says.

@@ -1,11 +1,11 @@
-//! The RDB snapshot format. We write version 11, which Redis and Valkey both read.
+//! The RDB snapshot format. We write version 11, which Redis and Valkey both read, unless the data needs 12.
 
 mod lzf;
 mod read;
 mod write;
 
 pub use read::{Item, ReadError, Reader, Source};
-pub use write::{Encoder, FileWriter, Records};
+pub use write::{Encoder, FileWriter, Records, Version};
 
 use crate::time::UnixMillis;
 
@@ -33,6 +33,10 @@ impl ValueType {
     pub const LIST_QUICKLIST_2: Self = Self(18);
     pub const SET_LISTPACK: Self = Self(20);
     pub const STREAM_LISTPACKS_3: Self = Self(21);
+    /// Only a release candidate of Redis gave this number another meaning.
+    pub const VALKEY_HASH_2: Self = Self(22);
+    pub const HASH_METADATA: Self = Self(24);
+    pub const HASH_LISTPACK_EX: Self = Self(25);
 }
 
 /// Marks a node of a list as a listpack, rather than one large element.
@@ -64,7 +68,7 @@ mod tests {
     fn sample(records: &[(Record<'_>, &[u8])]) -> Vec<u8> {
         let mut body = Records::default();
         records.iter().for_each(|(record, value)| body.push(record).string(value));
-        let mut file = FileWriter::new(vec![], &[("name", "value")]).unwrap();
+        let mut file = FileWriter::new(vec![], Version::Eleven, &[("name", "value")]).unwrap();
         file.write(&body).unwrap();
         file.finish().unwrap()
     }

@@ -68,6 +68,13 @@ impl Records {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Version {
+    Eleven = 11,
+    /// Adds the deadlines of hash fields. Valkey does not read it.
+    Twelve = 12,
+}
+
 /// Puts the header before records and the checksum after them.
 pub struct FileWriter<W> {
     out: W,
@@ -75,8 +82,8 @@ pub struct FileWriter<W> {
 }
 
 impl<W: Write> FileWriter<W> {
-    pub fn new(out: W, aux: &[(&str, &str)]) -> io::Result<Self> {
-        let mut header = Encoder(b"REDIS0011".to_vec());
+    pub fn new(out: W, version: Version, aux: &[(&str, &str)]) -> io::Result<Self> {
+        let mut header = Encoder(format!("REDIS{:04}", version as u8).into_bytes());
         for (name, value) in aux {
             header.raw(&[opcode::AUX]);
             header.string(name.as_bytes());

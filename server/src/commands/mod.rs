@@ -7,6 +7,8 @@ mod connection;
 mod cursor;
 #[cfg(test)]
 mod docs;
+mod hash;
+mod hyperloglog;
 mod key;
 mod sampling;
 mod server;
@@ -16,6 +18,8 @@ use crate::command::Family;
 
 pub static FAMILIES: &[Family] = &[
     string::FAMILY,
+    hash::FAMILY,
+    hyperloglog::FAMILY,
     key::FAMILY,
     key::DATABASE_FAMILY,
     connection::FAMILY,

@@ -45,6 +45,15 @@ settings! {
     /// How much unprocessed input a client may have before it is disconnected.
     "client-query-buffer-limit" => client_query_buffer_limit: usize = "1gb", Memory(MB, LONG), Live;
 
+    /// The most fields that a hash keeps packed.
+    "hash-max-listpack-entries" | "hash-max-ziplist-entries"
+        => hash_max_listpack_entries: usize = "512", Integer(0, LONG), Live;
+    /// The longest field or value that a hash keeps packed.
+    "hash-max-listpack-value" | "hash-max-ziplist-value"
+        => hash_max_listpack_value: usize = "64", Memory(0, LONG), Live;
+    /// The size beyond which a HyperLogLog takes its dense form.
+    "hll-sparse-max-bytes" => hll_sparse_max_bytes: usize = "3000", Memory(0, LONG), Live;
+
     /// The folder for all data. It must exist.
     "dir" => dir: PathBuf = ".", Folder, Protected;
     /// The snapshot's name within `dir`.

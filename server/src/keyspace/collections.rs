@@ -1,17 +1,20 @@
 //! Reading and changing collections. Here a wrong type is refused, a missing key is created, and an
 //! emptied one is deleted, so that no handler has to.
 
-use super::{Db, Expiry};
+use super::db::Found;
+use super::{Db, Expiry, Timer};
 use crate::command::CommandError;
 use crate::table::Entry;
 use crate::types::{Collection, Edit, View};
-use crate::value::Value;
+use crate::value::{Kind, Value};
 
 /// A packed collection stays inside its entry, and is copied by each edit, up to this size.
 const MAX_INLINE: usize = 512;
 
 #[inline]
-fn view<T: Collection>(entry: Option<&Entry>) -> Result<Option<View<'_, T>>, CommandError> {
+pub(super) fn view<T: Collection>(
+    entry: Option<&Entry>,
+) -> Result<Option<View<'_, T>>, CommandError> {
     entry.map(|entry| View::of(entry.value()).ok_or(CommandError::WRONG_TYPE)).transpose()
 }
 
@@ -57,7 +60,20 @@ impl Db<'_> {
         key: &[u8],
         change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
     ) -> Result<R, CommandError> {
-        let (found, config, mut changes) = (self.find(key), self.config(), 0);
+        let found = self.find(key);
+        self.edit_found(found, key, change, Self::note_changes)
+    }
+
+    /// `note` is told of the changes, if there are any.
+    #[inline]
+    pub(super) fn edit_found<T: Collection, R>(
+        &mut self,
+        found: Found,
+        key: &[u8],
+        change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
+        note: impl FnOnce(&mut Self, usize),
+    ) -> Result<R, CommandError> {
+        let (config, mut changes) = (self.config(), 0);
         let apply = |value: &mut Value| {
             let mut edit = Edit::new(value, config);
             let result = change(&mut edit);
@@ -67,8 +83,13 @@ impl Db<'_> {
         view::<T>(self.entry(found))?;
         let result = if let Some(place) = found.place {
             let entry = self.entry_mut(found, place);
+            let fields_due =
+                |entry: &Entry| (T::KIND == Kind::Hash).then(|| Timer::Fields.of(entry)).flatten();
+            let old = fields_due(entry);
             let result = entry.edit(MAX_INLINE, apply);
-            if entry.value().is_spent() {
+            let (new, is_spent) = (fields_due(entry), entry.value().is_spent());
+            self.reindex(Timer::Fields, found, key, old, new);
+            if is_spent {
                 let entry = self.take(found, place);
                 self.keyspace.reclaimer.free_entry(entry);
             }
@@ -83,7 +104,7 @@ impl Db<'_> {
         };
         if changes > 0 {
             debug_assert!(result.is_ok(), "a command failed after changing data");
-            self.note_changes(changes);
+            note(self, changes);
         }
         result
     }

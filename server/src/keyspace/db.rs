@@ -8,7 +8,7 @@ use slotraft_cluster::{Offset, Shard};
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
-use super::{Journal, Keyspace, Locks, Shelf, SlotData};
+use super::{Journal, Keyspace, Locks, Shelf, SlotData, Timer};
 use crate::command::CommandError;
 use crate::config::Config;
 use crate::table::{self, Entry, Place};
@@ -34,6 +34,18 @@ pub enum Expiry {
     Never,
     Keep,
     At(UnixMillis),
+}
+
+impl Expiry {
+    /// The deadline after the write, from the one before.
+    #[inline]
+    pub fn applied_to(self, old: Option<UnixMillis>) -> Option<UnixMillis> {
+        match self {
+            Expiry::Never => None,
+            Expiry::Keep => old,
+            Expiry::At(deadline) => Some(deadline),
+        }
+    }
 }
 
 /// The circumstances that a command runs in.
@@ -76,6 +88,11 @@ impl<'a> Db<'a> {
         self.config
     }
 
+    #[inline]
+    pub fn mode(&self) -> Mode<'a> {
+        self.mode
+    }
+
     /// `proto-max-bulk-len`, which no command may grow a string beyond. Replay has no limit: the primary
     /// has already decided.
     pub fn max_string(&self) -> usize {
@@ -102,9 +119,14 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {
         let found = self.find(key);
+        self.count_lookup(found);
+        self.entry(found)
+    }
+
+    #[inline]
+    pub(super) fn count_lookup(&mut self, found: Found) {
         let tally = &mut self.journal.tally;
         *if found.place.is_some() { &mut tally.hits } else { &mut tally.misses } += 1;
-        self.entry(found)
     }
 
     /// Looks a key up on the way to writing it, which counts as neither.
@@ -133,17 +155,17 @@ impl<'a> Db<'a> {
     ) {
         let found = self.find(key);
         let old = self.entry(found).and_then(Entry::deadline);
-        let new = match expiry {
-            Expiry::Never => None,
-            Expiry::Keep => old,
-            Expiry::At(deadline) => Some(deadline),
-        };
+        let new = expiry.applied_to(old);
         match (write(found.place.map(|place| self.entry_mut(found, place)), new), found.place) {
-            (Some(displaced), Some(_)) => self.keyspace.reclaimer.free_entry(displaced),
+            (Some(displaced), Some(_)) => {
+                let (old, new) = (Timer::Fields.of(&displaced), self.field_deadline(found));
+                self.reindex(Timer::Fields, found, key, old, new);
+                self.keyspace.reclaimer.free_entry(displaced);
+            }
             (Some(created), None) => drop(self.insert(found, created)),
             (None, _) => {}
         }
-        self.reindex(found, key, old, new);
+        self.reindex(Timer::Key, found, key, old, new);
         self.note_changes(1);
     }
 
@@ -156,11 +178,34 @@ impl<'a> Db<'a> {
         let found = self.find(key);
         let place =
             found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
-        let result = self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |value| match value {
+        self.edit_bytes(found, place, edit).inspect(|_| self.note_changes(1))
+    }
+
+    /// Changes a string in place if the key exists, and returns whether it does. `edit` says whether it
+    /// changed anything.
+    pub fn revise_string(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Vec<u8>) -> bool,
+    ) -> Result<bool, CommandError> {
+        let found = self.find(key);
+        let Some(place) = found.place else { return Ok(false) };
+        if self.edit_bytes(found, place, edit)? {
+            self.note_changes(1);
+        }
+        Ok(true)
+    }
+
+    fn edit_bytes<T>(
+        &mut self,
+        found: Found,
+        place: Place,
+        edit: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> Result<T, CommandError> {
+        self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |value| match value {
             Value::String(bytes) => Ok(edit(bytes)),
             _ => Err(CommandError::WRONG_TYPE),
-        });
-        result.inspect(|_| self.note_changes(1))
+        })
     }
 
     /// Returns whether the key exists.
@@ -170,7 +215,7 @@ impl<'a> Db<'a> {
         let entry = self.entry_mut(found, place);
         let old = entry.deadline();
         entry.set_deadline(deadline);
-        self.reindex(found, key, old, deadline);
+        self.reindex(Timer::Key, found, key, old, deadline);
         self.note_changes(1);
         true
     }
@@ -216,7 +261,7 @@ impl<'a> Db<'a> {
         self.journal.tally.changes += count as u64;
     }
 
-    fn record(&mut self, command: &[&[u8]]) {
+    pub(super) fn record(&mut self, command: &[&[u8]]) {
         if matches!(self.mode, Mode::Primary(shard) if shard.is_recording()) {
             self.journal.record(command);
         }
@@ -241,6 +286,11 @@ impl<'a> Db<'a> {
     #[inline]
     pub(super) fn entry(&self, found: Found) -> Option<&Entry> {
         Some(self.shelf(found.lock)?.table.at(found.place?))
+    }
+
+    #[inline]
+    pub(super) fn field_deadline(&self, found: Found) -> Option<UnixMillis> {
+        Timer::Fields.of(self.entry(found)?)
     }
 
     /// Looks a key up, whatever its deadline.
@@ -299,6 +349,7 @@ impl<'a> Db<'a> {
     }
 
     pub(super) fn insert(&mut self, found: Found, mut entry: Entry) -> Place {
+        self.reindex(Timer::Fields, found, entry.key(), None, Timer::Fields.of(&entry));
         let index = self.index;
         let data = self.data(found);
         entry.set_parity(data.parity);
@@ -306,17 +357,19 @@ impl<'a> Db<'a> {
     }
 
     pub(super) fn take(&mut self, found: Found, place: Place) -> Entry {
-        let (index, deadline) = (self.index, self.entry_mut(found, place).deadline());
-        let shelf = self.data(found).shelf_mut(index);
-        if deadline.is_some() {
-            shelf.reindex(found.hash, deadline, None);
+        self.entry_mut(found, place);
+        let index = self.index;
+        let entry = self.data(found).shelf_mut(index).table.remove(place);
+        for timer in [Timer::Key, Timer::Fields] {
+            self.reindex(timer, found, entry.key(), timer.of(&entry), None);
         }
-        shelf.table.remove(place)
+        entry
     }
 
     #[inline]
-    fn reindex(
+    pub(super) fn reindex(
         &mut self,
+        timer: Timer,
         found: Found,
         key: &[u8],
         old: Option<UnixMillis>,
@@ -324,7 +377,7 @@ impl<'a> Db<'a> {
     ) {
         if old != new {
             let index = self.index;
-            self.data(found).shelf_mut(index).reindex(found.hash, old, new);
+            self.data(found).shelf_mut(index).reindex(timer, found.hash, old, new);
             if let Some(new) = new.filter(|&new| old.is_none_or(|old| new < old)) {
                 self.keyspace.note_deadline(Slot::of_key(key), new);
             }

@@ -1,4 +1,4 @@
-//! Deleting keys when their deadlines pass, whether or not anyone looks them up.
+//! Deleting keys and hash fields when their deadlines pass, whether or not anyone looks them up.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use slotraft_cluster::{Access, Shard};
 use slotraft_proto::slot::Slot;
 
-use super::{Context, Db, Journal, Keyspace, Locks, Mode, now};
+use super::{Context, Db, Journal, Keyspace, Locks, Mode, Timer, now};
 use crate::config::Config;
 
-/// How many keys of a slot expire before its lock is given back.
-const KEYS_PER_TURN: usize = 64;
+/// How many keys and fields of a slot expire before its lock is given back.
+const EXPIRIES_PER_TURN: u64 = 64;
 /// How many expiries go into one batch of the log.
-const KEYS_PER_BATCH: u64 = 1024;
+const EXPIRIES_PER_BATCH: u64 = 1024;
 
 /// Makes one pass over the slots that this node is primary for. Returns whether more keys are due.
 pub fn expire_due_keys(
@@ -26,25 +26,27 @@ pub fn expire_due_keys(
         return false;
     }
     let context = Context { keyspace, config, mode: Mode::Primary(shard), now };
-    let mut sealed_at = journal.tally.expired;
+    let expired = |journal: &Journal| journal.tally.expired + journal.tally.expired_fields;
+    let mut sealed_at = expired(journal);
     for (slot, quiet_until) in Slot::all().zip(keyspace.quiet_until.iter()) {
         if quiet_until.load(Relaxed) >= now.0 || tenure.congestion().is_some() {
             continue;
         }
         let data = keyspace.lock(slot);
         let next = data.next_deadline();
-        quiet_until.store(next.map_or(i64::MAX, |(deadline, _)| deadline.0), Relaxed);
-        if let Some((_, index)) = next.filter(|&(deadline, _)| deadline < now)
+        quiet_until.store(next.map_or(i64::MAX, |(deadline, ..)| deadline.0), Relaxed);
+        if let Some((_, index, timer)) = next.filter(|&(deadline, ..)| deadline < now)
             && data.access == Access::Primary(tenure.epoch())
         {
             let mut db = Db::new(context, Locks::One(data), index, journal);
-            for _ in (0..KEYS_PER_TURN).take_while(|_| db.expire_first()) {}
+            let enough = expired(db.journal) + EXPIRIES_PER_TURN;
+            while expired(db.journal) < enough && db.expire_first(timer) {}
             db.finish(b"");
             more = true;
         }
-        if journal.tally.expired - sealed_at >= KEYS_PER_BATCH {
+        if expired(journal) - sealed_at >= EXPIRIES_PER_BATCH {
             shard.seal();
-            sealed_at = journal.tally.expired;
+            sealed_at = expired(journal);
         }
     }
     if more {
@@ -54,12 +56,20 @@ pub fn expire_due_keys(
 }
 
 impl Db<'_> {
-    /// Expires the one held slot's earliest key, if it is due.
-    fn expire_first(&mut self) -> bool {
+    /// Expires the one held slot's earliest key, or some fields of it, if that is due.
+    fn expire_first(&mut self, timer: Timer) -> bool {
         let Locks::One(data) = &self.locks else { return false };
-        let due = data.shelf(self.index).and_then(|shelf| {
-            shelf.first_to_expire().filter(|&(place, _)| self.has_expired(shelf.table.at(place)))
-        });
-        due.inspect(|&(place, hash)| self.expire(0, hash, place)).is_some()
+        let Some(shelf) = data.shelf(self.index) else { return false };
+        let Some((place, hash)) = shelf.first_to_expire(timer) else { return false };
+        let entry = shelf.table.at(place);
+        if self.has_expired(entry) {
+            self.expire(0, hash, place);
+        } else if timer.of(entry).is_some_and(|deadline| deadline < self.now()) {
+            let key = entry.key().to_vec();
+            self.expire_fields(&key, self.locate(&key));
+        } else {
+            return false;
+        }
+        true
     }
 }

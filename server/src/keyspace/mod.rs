@@ -7,8 +7,8 @@
 
 mod collections;
 mod db;
-mod deadlines;
 mod expiry;
+mod fields;
 mod journal;
 mod reclaim;
 mod shelf;
@@ -28,8 +28,9 @@ use reclaim::Reclaimer;
 
 pub use db::{Context, Db, Expiry, Mode};
 pub use expiry::expire_due_keys;
+pub use fields::LiveFields;
 pub use journal::Journal;
-pub use shelf::{Shelf, SlotData};
+pub use shelf::{Shelf, SlotData, Timer};
 
 /// How long a worker waits for a lock before it parks the connection and serves others.
 const BRIEF_WAIT: Duration = Duration::from_micros(200);
@@ -62,7 +63,7 @@ pub struct Keyspace {
     slots: Box<[SlotLock; SLOT_COUNT]>,
     /// Holds the access of the node as a whole, which keyless commands go by.
     roamer: Mutex<Access>,
-    /// For each slot, a time before which none of its keys expires.
+    /// For each slot, a time before which none of its keys or fields expires.
     quiet_until: Box<[AtomicI64; SLOT_COUNT]>,
     pub capture: Mutex<Capture>,
     reclaimer: Reclaimer,
@@ -81,6 +82,7 @@ pub enum Locks<'a> {
 pub struct Census {
     pub keys: usize,
     pub with_deadline: usize,
+    pub with_field_deadlines: usize,
 }
 
 fn per_slot<T>(make: impl Fn() -> T) -> Box<[T; SLOT_COUNT]> {
@@ -178,7 +180,8 @@ impl Keyspace {
         for slot in Slot::all() {
             for (db, shelf) in self.lock(slot).shelves() {
                 census[db].keys += shelf.table.len();
-                census[db].with_deadline += shelf.deadline_count();
+                census[db].with_deadline += shelf.count(Timer::Key);
+                census[db].with_field_deadlines += shelf.count(Timer::Fields);
             }
         }
         census

@@ -3,8 +3,7 @@
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
 
-use super::deadlines::Deadlines;
-use crate::table::{self, Place, Table};
+use crate::table::{Deadlines, Entry, Place, Table};
 
 /// Everything behind one slot's lock. What every command reads comes first, to share a cache line.
 #[derive(Default)]
@@ -25,7 +24,16 @@ pub struct SlotData {
 #[derive(Default)]
 pub struct Shelf {
     pub table: Table,
-    deadlines: Option<Box<Deadlines>>,
+    /// An index for each [`Timer`].
+    deadlines: Option<Box<[Deadlines; 2]>>,
+}
+
+/// The two deadlines that a key can have.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    Key,
+    /// The earliest among a hash's fields.
+    Fields,
 }
 
 impl SlotData {
@@ -51,36 +59,49 @@ impl SlotData {
         all.filter(|(_, shelf)| !shelf.table.is_empty())
     }
 
-    /// The earliest deadline, and its database.
-    pub fn next_deadline(&self) -> Option<(UnixMillis, usize)> {
-        self.shelves()
-            .filter_map(|(db, shelf)| Some((shelf.deadlines.as_ref()?.first()?.0, db)))
-            .min()
+    /// The earliest deadline, its database and what it is the deadline of.
+    pub fn next_deadline(&self) -> Option<(UnixMillis, usize, Timer)> {
+        let firsts = self.shelves().flat_map(|(db, shelf)| {
+            [Timer::Key, Timer::Fields]
+                .map(|timer| Some((shelf.index(timer)?.first()?.0, db, timer)))
+        });
+        firsts.flatten().min()
     }
 }
 
 impl Shelf {
-    pub fn deadline_count(&self) -> usize {
-        self.deadlines.as_ref().map_or(0, |deadlines| deadlines.len())
+    fn index(&self, timer: Timer) -> Option<&Deadlines> {
+        Some(&self.deadlines.as_ref()?[timer as usize])
     }
 
-    /// Keeps the index in step with a change to a key's deadline.
-    pub fn reindex(&mut self, hash: u64, old: Option<UnixMillis>, new: Option<UnixMillis>) {
-        let deadlines = self.deadlines.get_or_insert_default();
-        if let Some(new) = new {
-            deadlines.insert((new, hash));
-        }
-        if let Some(old) = old {
-            deadlines.remove((old, hash));
-        }
+    /// How many keys have such a deadline.
+    pub fn count(&self, timer: Timer) -> usize {
+        self.index(timer).map_or(0, Deadlines::len)
     }
 
-    /// The entry with the earliest deadline, and its hash.
-    pub fn first_to_expire(&self) -> Option<(Place, u64)> {
-        let (deadline, hash) = self.deadlines.as_ref()?.first()?;
-        let place = self.table.find_by(hash, |entry| {
-            entry.deadline() == Some(deadline) && table::hash(entry.key()) == hash
-        });
-        Some((place.expect("every indexed deadline has its entry"), hash))
+    /// Keeps an index in step with a change to a key.
+    pub fn reindex(
+        &mut self,
+        timer: Timer,
+        hash: u64,
+        old: Option<UnixMillis>,
+        new: Option<UnixMillis>,
+    ) {
+        self.deadlines.get_or_insert_default()[timer as usize].update(hash, old, new);
+    }
+
+    /// The entry with the earliest such deadline, and its hash.
+    pub fn first_to_expire(&self, timer: Timer) -> Option<(Place, u64)> {
+        self.index(timer)?.first_in(&self.table, |entry| timer.of(entry))
+    }
+}
+
+impl Timer {
+    #[inline]
+    pub fn of(self, entry: &Entry) -> Option<UnixMillis> {
+        match self {
+            Timer::Key => entry.deadline(),
+            Timer::Fields => entry.value().field_deadline(),
+        }
     }
 }

@@ -9,10 +9,10 @@ mod load;
 
 use std::io::{self, Write};
 
-use slotraft_proto::rdb::{FileWriter, Record, Records};
+use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
-use crate::keyspace::{Keyspace, Shelf};
+use crate::keyspace::{Keyspace, Shelf, Timer};
 use crate::table::Entry;
 
 pub use load::load;
@@ -52,6 +52,7 @@ fn save_once(records: &mut Records, db: usize, entry: &mut Entry, parity: bool) 
 
 pub struct Snapshot<'a> {
     keyspace: &'a Keyspace,
+    version: Version,
     walked: bool,
 }
 
@@ -59,8 +60,14 @@ impl Snapshot<'_> {
     pub fn cut<'a>(keyspace: &'a Keyspace, at_cut: &mut dyn FnMut()) -> Snapshot<'a> {
         let mut locks = keyspace.lock_all();
         locks.for_each(|data| (data.parity, data.unsaved) = (!data.parity, true));
+        let mut version = Version::Eleven;
+        locks.for_each(|data| {
+            if data.shelves().any(|(_, shelf)| shelf.count(Timer::Fields) > 0) {
+                version = Version::Twelve;
+            }
+        });
         at_cut();
-        Snapshot { keyspace, walked: false }
+        Snapshot { keyspace, version, walked: false }
     }
 
     /// Gives every record to `write`, with no lock held.
@@ -119,7 +126,7 @@ fn step(shelf: &mut Shelf, cursor: u64, out: &mut Records, db: usize, parity: bo
 impl slotraft_cluster::Snapshot for Snapshot<'_> {
     fn write(mut self: Box<Self>, label: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
         let aux = Vec::from_iter(label.map(|label| (LABEL_FIELD, label)));
-        let mut file = FileWriter::new(out, &aux)?;
+        let mut file = FileWriter::new(out, self.version, &aux)?;
         self.walk(|records| file.write(records))?;
         file.finish().map(drop)
     }

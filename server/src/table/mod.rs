@@ -10,6 +10,7 @@
 //!
 //! The hash is keyed at random for each process, so clients cannot aim keys at one segment.
 
+mod deadlines;
 mod entry;
 mod segment;
 
@@ -18,6 +19,7 @@ use std::sync::LazyLock;
 
 use segment::{MAX_CELLS, Segment};
 
+pub use deadlines::Deadlines;
 pub use entry::{Entry, prefetch};
 
 /// A table with fewer entries than one in this many possible cells is sparse.

@@ -3,6 +3,8 @@
 //! A type is named by its large form, which implements [`Collection`]. Its operations are methods on
 //! its [`View`] and its [`Edit`], which hide from commands which form a value is in.
 
+pub mod hash;
+
 use std::any::Any;
 
 use slotraft_proto::rdb::{ReadError, Source, ValueType};
@@ -22,7 +24,7 @@ pub trait Collection: Large + Sized {
 pub type Loader = fn(ValueType, &mut Source<'_>, &Config) -> Result<Value, ReadError>;
 
 /// Which types each collection reads.
-const LOADERS: &[(&[ValueType], Loader)] = &[];
+const LOADERS: &[(&[ValueType], Loader)] = &[(hash::RDB_TYPES, hash::load)];
 
 pub fn load(
     value_type: ValueType,

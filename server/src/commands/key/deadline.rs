@@ -5,7 +5,7 @@
 
 use slotraft_proto::time::UnixMillis;
 
-use crate::command::CommandError;
+use crate::command::{Args, CommandError};
 use crate::keyspace::Db;
 
 /// The four ways to state a deadline.
@@ -18,6 +18,17 @@ pub enum TimeForm {
 }
 
 impl TimeForm {
+    /// Takes the next argument if it is one of the keywords that come before a time.
+    pub fn take(args: &mut Args<'_>) -> Option<TimeForm> {
+        const FORMS: [(&str, TimeForm); 4] = [
+            ("EX", TimeForm::Seconds),
+            ("PX", TimeForm::Millis),
+            ("EXAT", TimeForm::UnixSeconds),
+            ("PXAT", TimeForm::UnixMillis),
+        ];
+        FORMS.iter().find(|(keyword, _)| args.keyword(keyword)).map(|&(_, form)| form)
+    }
+
     /// `None` if the deadline does not fit in 64 bits.
     pub fn deadline(self, time: i64, now: UnixMillis) -> Option<UnixMillis> {
         let (unit, origin) = self.unit_and_origin(now);
@@ -30,6 +41,13 @@ impl TimeForm {
         let millis = deadline.0 - origin;
         // Adding half a unit first would overflow for the latest deadlines.
         millis / unit + i64::from(millis % unit * 2 >= unit)
+    }
+
+    /// As [`Self::time`], rounded the way that Redis does for hash fields.
+    pub fn time_rounded_up(self, deadline: UnixMillis, now: UnixMillis) -> i64 {
+        let (unit, origin) = self.unit_and_origin(now);
+        let millis = deadline.0 - origin;
+        millis / unit + i64::from(millis % unit > 0)
     }
 
     fn unit_and_origin(self, now: UnixMillis) -> (i64, i64) {

@@ -11,7 +11,7 @@ const NX_WITH_OTHERS: CommandError =
 const GT_WITH_LT: CommandError =
     CommandError::fixed("ERR GT and LT options at the same time are not compatible");
 
-const CONDITION: Arg = Arg::one_of(
+pub const CONDITION: Arg = Arg::one_of(
     "condition",
     &[Arg::token("NX"), Arg::token("XX"), Arg::token("GT"), Arg::token("LT")],
 )

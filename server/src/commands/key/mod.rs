@@ -9,6 +9,9 @@ mod ttl;
 
 use crate::command::Family;
 
+pub(super) use expire::CONDITION;
+pub(super) use ttl::NO_DEADLINE;
+
 pub const FAMILY: Family = Family {
     group: "generic",
     commands: &[

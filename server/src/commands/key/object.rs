@@ -32,6 +32,7 @@ fn encoding(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         ValueRef::String(bytes) if bytes.len() <= MAX_EMBEDDED => "embstr",
         ValueRef::String(_) => "raw",
         ValueRef::Packed(Packing::IntSet, _) => "intset",
+        ValueRef::Packed(Packing::TimedHash, _) => "listpackex",
         ValueRef::Packed(..) => "listpack",
         ValueRef::Large(large) => large.encoding(),
     })))

@@ -4,7 +4,7 @@ use super::deadline::TimeForm;
 use crate::command::*;
 use crate::keyspace::Db;
 
-const NO_DEADLINE: i64 = -1;
+pub const NO_DEADLINE: i64 = -1;
 const NO_KEY: i64 = -2;
 
 pub const TTL: Command = Command::new("ttl", ttl)

@@ -10,9 +10,10 @@ use super::{store, string_of};
 use crate::command::*;
 use crate::keyspace::{Db, Expiry};
 
-const OVERFLOW: CommandError = CommandError::fixed("ERR increment or decrement would overflow");
+pub const OVERFLOW: CommandError = CommandError::fixed("ERR increment or decrement would overflow");
 const DECREMENT_OVERFLOW: CommandError = CommandError::fixed("ERR decrement would overflow");
-const NOT_FINITE: CommandError = CommandError::fixed("ERR increment would produce NaN or Infinity");
+pub const NOT_FINITE: CommandError =
+    CommandError::fixed("ERR increment would produce NaN or Infinity");
 
 pub const INCR: Command = Command::new("incr", incr)
     .summary("Adds one to a counter.")

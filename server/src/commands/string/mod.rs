@@ -19,6 +19,9 @@ use crate::keyspace::{Db, Expiry};
 use crate::table::Entry;
 use crate::value::ValueRef;
 
+pub(super) use incr::{NOT_FINITE, OVERFLOW};
+pub(super) use options::{TIME_OR_KEEPTTL, TIME_OR_PERSIST};
+
 pub const FAMILY: Family = Family {
     group: "string",
     commands: &[

@@ -80,14 +80,8 @@ pub enum Lifetime<'a> {
 impl<'a> Lifetime<'a> {
     /// Takes the next option, if it is about the deadline.
     pub fn take(args: &mut Args<'a>) -> Result<Option<Lifetime<'a>>, CommandError> {
-        const FORMS: [(&str, TimeForm); 4] = [
-            ("EX", TimeForm::Seconds),
-            ("PX", TimeForm::Millis),
-            ("EXAT", TimeForm::UnixSeconds),
-            ("PXAT", TimeForm::UnixMillis),
-        ];
-        Ok(match FORMS.iter().find(|(keyword, _)| args.keyword(keyword)) {
-            Some(&(_, form)) => Some(Lifetime::Timed(form, args.bytes()?)),
+        Ok(match TimeForm::take(args) {
+            Some(form) => Some(Lifetime::Timed(form, args.bytes()?)),
             None if args.keyword("KEEPTTL") => Some(Lifetime::KeepTtl),
             None if args.keyword("PERSIST") => Some(Lifetime::Persist),
             None => None,

@@ -88,6 +88,7 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("instantaneous_output_kbps", kilobytes(stats.rate(|it| it.bytes_out)));
     report.field("rejected_connections", metrics::counter("slotraft_connections_rejected_total"));
     report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
+    report.field("expired_subkeys", total.expired_fields);
     report.field("expired_keys", total.expired);
     report.field("keyspace_hits", total.hits);
     report.field("keyspace_misses", total.misses);
@@ -134,7 +135,10 @@ pub(super) fn cluster(server: &Server, report: &mut Report) {
 
 pub(super) fn keyspace(server: &Server, report: &mut Report) {
     for (db, census) in server.keyspace.census().iter().enumerate().filter(|(_, it)| it.keys > 0) {
-        let line = format!("keys={},expires={}", census.keys, census.with_deadline);
+        let line = format!(
+            "keys={},expires={},subexpiry={}",
+            census.keys, census.with_deadline, census.with_field_deadlines
+        );
         report.field(format_args!("db{db}"), line);
     }
 }

@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 
 use slotraft_proto::time::UnixMillis;
 
+use super::{Entry, Place, Table};
+
 const MAX_CHUNK: usize = 128;
 
 /// A deadline, and the hash of the key that has it.
@@ -28,13 +30,42 @@ impl Deadlines {
         Some(self.chunks.front()?[0])
     }
 
+    /// The entry with the earliest deadline, and its hash. `deadline_of` gives what was indexed.
+    pub fn first_in(
+        &self,
+        table: &Table,
+        deadline_of: impl Fn(&Entry) -> Option<UnixMillis>,
+    ) -> Option<(Place, u64)> {
+        let (deadline, hash) = self.first()?;
+        let place = table.find_by(hash, |entry| {
+            deadline_of(entry) == Some(deadline) && super::hash(entry.key()) == hash
+        });
+        Some((place.expect("every indexed deadline has its entry"), hash))
+    }
+
+    pub fn count_before(&self, time: UnixMillis) -> usize {
+        let counts = self.chunks.iter().map(|chunk| chunk.partition_point(|item| item.0 < time));
+        counts.take_while(|&count| count > 0).sum()
+    }
+
+    /// Keeps in step with a change to one entry's deadline.
+    #[inline]
+    pub fn update(&mut self, hash: u64, old: Option<UnixMillis>, new: Option<UnixMillis>) {
+        if let Some(new) = new.filter(|&new| Some(new) != old) {
+            self.insert((new, hash));
+        }
+        if let Some(old) = old.filter(|&old| Some(old) != new) {
+            self.remove((old, hash));
+        }
+    }
+
     /// The first chunk that does not end before `item`, or else the last.
     fn chunk_for(&self, item: Item) -> usize {
         let before = self.chunks.partition_point(|chunk| chunk[chunk.len() - 1] < item);
         before.min(self.chunks.len().saturating_sub(1))
     }
 
-    pub fn insert(&mut self, item: Item) {
+    fn insert(&mut self, item: Item) {
         self.len += 1;
         let number = self.chunk_for(item);
         let Some(chunk) = self.chunks.get_mut(number) else {
@@ -60,7 +91,7 @@ impl Deadlines {
         }
     }
 
-    pub fn remove(&mut self, item: Item) {
+    fn remove(&mut self, item: Item) {
         let number = self.chunk_for(item);
         let chunk = &mut self.chunks[number];
         chunk.remove(chunk.binary_search(&item).expect("every deadline is indexed"));
