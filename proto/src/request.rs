@@ -246,7 +246,7 @@ impl Parser {
 }
 
 /// Reads a line such as `$12\r\n`, giving its number and its length.
-#[inline]
+#[inline(always)]
 fn read_length(
     line: &[u8],
     invalid: ProtocolError,
@@ -258,14 +258,20 @@ fn read_length(
         [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
             Ok(Some((digit(tens) * 10 + digit(ones), 5)))
         }
-        _ => {
-            let Some(end) = find_line_end(b'\r', line, too_long)? else { return Ok(None) };
-            match (parse_i64(&line[1..end]), line.get(end + 1)) {
-                (_, None) => Ok(None),
-                (Some(number), Some(b'\n')) => Ok(Some((number, end + 2))),
-                _ => Err(invalid),
-            }
-        }
+        _ => read_any_length(line, invalid, too_long),
+    }
+}
+
+fn read_any_length(
+    line: &[u8],
+    invalid: ProtocolError,
+    too_long: ProtocolError,
+) -> Result<Option<(i64, usize)>, ProtocolError> {
+    let Some(end) = find_line_end(b'\r', line, too_long)? else { return Ok(None) };
+    match (parse_i64(&line[1..end]), line.get(end + 1)) {
+        (_, None) => Ok(None),
+        (Some(number), Some(b'\n')) => Ok(Some((number, end + 2))),
+        _ => Err(invalid),
     }
 }
 

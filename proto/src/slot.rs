@@ -1,7 +1,8 @@
 //! Hash slots: which of the 16,384 a key belongs to, and sets of them.
 
-use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use std::{array, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,7 @@ impl Slot {
     #[inline]
     pub fn of_key(key: &[u8]) -> Slot {
         let hashed = hash_tag(key).unwrap_or(key);
-        Slot(crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOT_COUNT as u16)
+        Slot(checksum(hashed) % SLOT_COUNT as u16)
     }
 
     pub fn all() -> impl DoubleEndedIterator<Item = Slot> + ExactSizeIterator {
@@ -41,6 +42,24 @@ impl Slot {
         // The remainder changes nothing, but spares the bounds check on an array of all slots.
         usize::from(self.0) % SLOT_COUNT
     }
+}
+
+/// For each distance from the end of an 8-byte word, the CRC of a word that has only that byte set.
+static BYTE_CHECKSUMS: LazyLock<[[u16; 256]; 8]> = LazyLock::new(|| {
+    let of_word = |word: u64| crc16::State::<crc16::XMODEM>::calculate(&word.to_be_bytes());
+    array::from_fn(|distance| array::from_fn(|byte| of_word((byte as u64) << (8 * distance))))
+});
+
+/// CRC-16/XMODEM, a word at a time. A CRC is linear, so a word's eight lookups do not wait for each
+/// other, as those of the usual loop do. Leading zeros change nothing, so the odd bytes go first.
+#[inline]
+fn checksum(bytes: &[u8]) -> u16 {
+    let (tables, (odd, words)) = (&*BYTE_CHECKSUMS, bytes.as_rchunks::<8>());
+    let look_up = |crc: u16, (byte, table): (&u8, &[u16; 256])| crc ^ table[usize::from(*byte)];
+    words.iter().fold(odd.iter().rev().zip(tables).fold(0, look_up), |crc, &word| {
+        let word = u64::from_be_bytes(word) ^ (u64::from(crc) << 48);
+        word.to_le_bytes().iter().zip(tables).fold(0, look_up)
+    })
 }
 
 /// The text between the first `{` and the next `}`, unless that is empty.
@@ -130,6 +149,15 @@ mod tests {
         assert_eq!(Slot::of_key(b"a{foo}b{c}"), Slot(12182));
         assert_eq!(Slot::of_key(b"x{{foo}}"), Slot::of_key(b"{foo"));
         assert_eq!(hash_tag(b"{}{foo}"), None);
+    }
+
+    #[test]
+    fn words_give_the_checksum_that_bytes_do() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for len in 0..100 {
+            let bytes = Vec::from_iter((0..len).map(|_| rng.u8(..)));
+            assert_eq!(checksum(&bytes), crc16::State::<crc16::XMODEM>::calculate(&bytes));
+        }
     }
 
     #[test]

@@ -46,36 +46,38 @@ impl Batch {
         self.parser.set_max_bulk(max_bulk);
     }
 
-    /// Takes the next requests from `input`, and returns their size. `db` is where they will look.
-    pub fn fill(
-        &mut self,
-        input: &[u8],
-        keyspace: &Keyspace,
-        db: usize,
-    ) -> Result<usize, ProtocolError> {
+    /// Takes the next requests from `input`, and returns their size.
+    pub fn fill(&mut self, input: &[u8], keyspace: &Keyspace) -> Result<usize, ProtocolError> {
         self.plans.clear();
         self.keys.clear();
         self.keys.shrink_to(KEPT_KEYS);
         let size = self.parser.parse(input, MAX_REQUESTS)?;
         for index in 0..self.parser.count() {
             let request = self.parser.request(index, input);
-            self.plans.push(command::resolve(request).map(|(command, first_arg)| {
-                let first_key = self.keys.len();
-                for spec in command.keys {
-                    for key in spec.positions(request).filter_map(|position| request.arg(position))
-                    {
-                        let location = Location::of(key);
-                        keyspace.prefetch_slot(location);
-                        self.keys.push(location);
-                    }
+            let (command, first_arg) = match command::resolve(request) {
+                Ok(resolved) => resolved,
+                Err(error) => {
+                    self.plans.push(Err(error));
+                    continue;
                 }
-                Plan { command, first_arg, keys: (first_key, self.keys.len()) }
-            }));
-        }
-        if self.keys.len() > 1 {
-            keyspace.prefetch(&self.keys, db);
+            };
+            let first_key = self.keys.len();
+            for spec in command.keys {
+                for key in spec.positions(request).filter_map(|position| request.arg(position)) {
+                    let location = Location::of(key);
+                    keyspace.prefetch_slot(location);
+                    self.keys.push(location);
+                }
+            }
+            self.plans.push(Ok(Plan { command, first_arg, keys: (first_key, self.keys.len()) }));
         }
         Ok(size)
+    }
+
+    /// The keys of all its requests, for the caller to prefetch further.
+    #[inline]
+    pub fn keys(&self) -> &[Location] {
+        &self.keys
     }
 
     #[inline]
@@ -84,7 +86,7 @@ impl Batch {
     }
 
     /// `input` must be what the batch was filled from.
-    #[inline]
+    #[inline(always)]
     pub fn call<'a>(&'a self, index: usize, input: &'a [u8]) -> Result<Call<'a>, &'a CommandError> {
         let &Plan { command, first_arg, keys: (start, end) } = self.plans[index].as_ref()?;
         let request = self.parser.request(index, input);

@@ -9,6 +9,14 @@ use slotraft::config::Settings;
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// Huge pages spare a large keyspace a TLB miss on each lookup, and cost nothing without a fork. Freed
+/// memory goes back to the system within a second, also while the server is idle.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+// SAFETY: jemalloc reads this symbol as a pointer to a C string, which is what it is.
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &u8 = &b"thp:always,background_thread:true,dirty_decay_ms:1000\0"[0];
+
 const USAGE: &str = "\
 Usage: slotraft [redis.conf] [--directive value ...]   Run a server, configured like redis-server
        slotraft local [--help]                         Run a six-node cluster on this machine

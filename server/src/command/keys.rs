@@ -92,7 +92,7 @@ impl KeySpec {
     }
 
     /// Which arguments are keys. A count that is not valid gives none, and the handler must refuse it.
-    #[inline]
+    #[inline(always)]
     pub fn positions(&self, request: Request<'_>) -> StepBy<Range<usize>> {
         let (start, len) = (self.start, request.arg_count());
         let range = match self.find {

@@ -12,32 +12,46 @@ const TABLE_SIZE: usize = 2048;
 /// How much of an unknown command is quoted back.
 const MAX_QUOTED: usize = 128;
 
-static TABLE: LazyLock<[Option<&Command>; TABLE_SIZE]> = LazyLock::new(|| {
+/// Each command beside its name's [`prefix`].
+static TABLE: LazyLock<[Option<(u64, &Command)>; TABLE_SIZE]> = LazyLock::new(|| {
     let mut table = [None; TABLE_SIZE];
     for command in FAMILIES.iter().flat_map(|family| family.commands) {
-        let mut cell = home(command.name.as_bytes());
+        let prefix = prefix(command.name.as_bytes());
+        let mut cell = home(prefix);
         while table[cell].is_some() {
             cell = (cell + 1) % TABLE_SIZE;
         }
-        table[cell] = Some(command);
+        table[cell] = Some((prefix, command));
     }
     table
 });
 
+/// A name's first eight bytes in lower case, which for most names is all.
 #[inline]
-fn home(name: &[u8]) -> usize {
-    let mix = |hash: usize, byte: &u8| hash.wrapping_mul(31).wrapping_add(usize::from(byte | 0x20));
-    name.iter().take(16).fold(0, mix) % TABLE_SIZE
+fn prefix(name: &[u8]) -> u64 {
+    name.iter().take(8).fold(0, |word, byte| (word << 8) | u64::from(byte.to_ascii_lowercase()))
+}
+
+#[inline]
+fn home(prefix: u64) -> usize {
+    (prefix.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - TABLE_SIZE.ilog2())) as usize
 }
 
 /// The top-level command with this name, in any case.
 #[inline]
 pub fn find(name: &[u8]) -> Option<&'static Command> {
-    let (table, mut cell) = (&*TABLE, home(name));
-    while !name.eq_ignore_ascii_case(table[cell]?.name.as_bytes()) {
+    let (table, wanted) = (&*TABLE, prefix(name));
+    let mut cell = home(wanted);
+    loop {
+        let (prefix, command) = table[cell]?;
+        if prefix == wanted
+            && name.len() == command.name.len()
+            && (name.len() <= 8 || name.eq_ignore_ascii_case(command.name.as_bytes()))
+        {
+            return Some(command);
+        }
         cell = (cell + 1) % TABLE_SIZE;
     }
-    table[cell]
 }
 
 impl Command {
@@ -50,7 +64,7 @@ impl Command {
 
 /// The command or subcommand that a request with a valid number of arguments names, and how many of
 /// its arguments make up that name.
-#[inline]
+#[inline(always)]
 pub fn resolve(request: Request<'_>) -> Result<(&'static Command, usize), CommandError> {
     let parent = find(request.name()).ok_or_else(|| unknown_command(request))?;
     let (command, words) = match request.arg(1).filter(|_| !parent.subcommands.is_empty()) {

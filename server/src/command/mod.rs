@@ -189,6 +189,6 @@ impl Command {
 
     #[inline]
     pub fn has(&self, flag: Flag) -> bool {
-        self.flags.iter().any(|&own| own == flag)
+        self.flags.contains(&flag)
     }
 }

@@ -59,7 +59,7 @@ impl From<CommandError> for Stop {
 }
 
 impl Round<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn run(
         &mut self,
         client: &mut Client,

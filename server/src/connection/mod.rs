@@ -21,7 +21,7 @@ use crate::batch::Batch;
 use crate::client::Client;
 use crate::command::{Args, CommandError, Flag};
 use crate::config::Config;
-use crate::keyspace::{Journal, now};
+use crate::keyspace::{Journal, Keyspace, now};
 use crate::worker::Worker;
 use dispatch::{Deferred, Round, Stop};
 use redirect::Hold;
@@ -30,6 +30,7 @@ use wire::Wire;
 /// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
 /// `client-query-buffer-limit`, because many clients send a whole pipeline before they read any reply.
 const MAX_UNSENT: usize = 64 << 20;
+const FEW_KEYS: usize = 4;
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Connection {
@@ -67,6 +68,7 @@ impl Connection {
             self.refresh_config();
             while !self.client.closing && !self.wire.unconsumed().is_empty() {
                 let size = self.fill_batch();
+                self.prefetch().await;
                 let mut next = 0;
                 while let Some(stop) = self.run_round(&mut next) {
                     Box::pin(self.resolve(stop, &mut next)).await?;
@@ -99,13 +101,25 @@ impl Connection {
     }
 
     fn fill_batch(&mut self) -> usize {
-        let filled =
-            self.batch.fill(self.wire.unconsumed(), &self.client.server.keyspace, self.client.db);
+        let filled = self.batch.fill(self.wire.unconsumed(), &self.client.server.keyspace);
         filled.unwrap_or_else(|error| {
             self.fail(&CommandError::general(error));
             self.client.closing = true;
             0
         })
+    }
+
+    /// A few keys have too few cache misses to overlap with each other, so then the worker's other
+    /// connections run between the stages.
+    async fn prefetch(&self) {
+        let (keyspace, keys) = (&self.client.server.keyspace, self.batch.keys());
+        let take_turns = (1..FEW_KEYS).contains(&keys.len()) && self.worker.load() > 1;
+        for stage in [Keyspace::prefetch_cells, Keyspace::prefetch_entries] {
+            stage(keyspace, keys, self.client.db);
+            if take_turns {
+                let_others_run().await;
+            }
+        }
     }
 
     fn fail(&mut self, error: &CommandError) {
@@ -140,9 +154,11 @@ impl Connection {
                 pause = Some(Pause::OutputFull);
                 break;
             }
-            let call =
-                self.batch.call(*next, &input[*consumed..]).map_err(|it| Stop::Failed(it.clone()));
-            match call.and_then(|call| round.run(&mut self.client, &call, output)) {
+            let outcome = match self.batch.call(*next, &input[*consumed..]) {
+                Ok(call) => round.run(&mut self.client, &call, output),
+                Err(error) => Err(Stop::Failed(error.clone())),
+            };
+            match outcome {
                 Ok(()) => {}
                 Err(Stop::Failed(error)) => {
                     output.truncate(mark);
@@ -256,4 +272,17 @@ fn poll_input(
     }
     journal.tally.bytes_in += ready!(wire.poll_read(context))? as u64;
     Poll::Ready(Ok(()))
+}
+
+/// Goes to the back of the worker's queue. `yield_now` would also wait for a poll of the sockets.
+async fn let_others_run() {
+    let mut queued = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut queued, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }

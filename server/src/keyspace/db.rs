@@ -236,10 +236,10 @@ impl<'a> Db<'a> {
         self.record(command);
     }
 
-    /// Logs what was done and unlocks. `request` is the command as received. Returns the offset that
+    /// Logs what was done. `request` is the command as received. Returns the offset that
     /// the reply depends on, and whether that is this command's own entry.
-    #[inline]
-    pub fn finish(mut self, request: &[u8]) -> (Offset, bool) {
+    #[inline(always)]
+    pub fn finish(&mut self, request: &[u8]) -> (Offset, bool) {
         let Mode::Primary(shard) = self.mode else { return (Offset(0), false) };
         let verbatim =
             if self.changed && !self.logged && shard.is_recording() { request } else { b"" };
@@ -294,7 +294,7 @@ impl<'a> Db<'a> {
     }
 
     /// Looks a key up, whatever its deadline.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(&self, key: &[u8]) -> Found {
         let lock = match &self.locks {
             Locks::One(data) => {
@@ -309,7 +309,7 @@ impl<'a> Db<'a> {
         Found { lock, hash, place: self.shelf(lock).and_then(|shelf| shelf.table.find(hash, key)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> Found {
         let mut found = self.locate(key);
         let deadline = self.entry(found).and_then(Entry::deadline);

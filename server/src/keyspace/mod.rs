@@ -112,22 +112,30 @@ impl Keyspace {
     }
 
     /// Locks the slots of `keys`, or with no keys becomes the roamer. `None` means try again later.
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(&self, keys: &[Location]) -> Option<Locks<'_>> {
-        let try_slot = |slot: Slot| self.slots[slot.index()].0.try_lock_for(BRIEF_WAIT);
         match keys {
-            [] => Some(Locks::Several(vec![], Some(self.roamer.try_lock_for(BRIEF_WAIT)?))),
             [first, rest @ ..] if rest.iter().all(|key| key.slot == first.slot) => {
-                try_slot(first.slot).map(Locks::One)
+                self.try_slot(first.slot).map(Locks::One)
             }
-            _ => {
-                let mut slots = Vec::from_iter(keys.iter().map(|key| key.slot));
-                slots.sort_unstable();
-                slots.dedup();
-                let held = slots.into_iter().map(|slot| Some((slot, try_slot(slot)?)));
-                Some(Locks::Several(held.collect::<Option<_>>()?, None))
-            }
+            _ => self.try_lock_several(keys),
         }
+    }
+
+    #[inline(always)]
+    fn try_slot(&self, slot: Slot) -> Option<MutexGuard<'_, SlotData>> {
+        self.slots[slot.index()].0.try_lock_for(BRIEF_WAIT)
+    }
+
+    fn try_lock_several(&self, keys: &[Location]) -> Option<Locks<'_>> {
+        if keys.is_empty() {
+            return Some(Locks::Several(vec![], Some(self.roamer.try_lock_for(BRIEF_WAIT)?)));
+        }
+        let mut slots = Vec::from_iter(keys.iter().map(|key| key.slot));
+        slots.sort_unstable();
+        slots.dedup();
+        let held = slots.into_iter().map(|slot| Some((slot, self.try_slot(slot)?)));
+        Some(Locks::Several(held.collect::<Option<_>>()?, None))
     }
 
     /// Becomes the roamer and locks every slot.
@@ -144,16 +152,19 @@ impl Keyspace {
         table::prefetch(slot.wrapping_add(64));
     }
 
-    /// Starts the other two, each for all the keys at once, so that their waits overlap.
-    pub fn prefetch(&self, keys: &[Location], db: usize) {
-        let keys = &keys[..keys.len().min(MAX_PREFETCHED)];
+    /// Starts the second for all the keys at once, so that their waits overlap.
+    pub fn prefetch_cells(&self, keys: &[Location], db: usize) {
         self.for_each_unlocked(keys, db, table::Table::prefetch_cells);
+    }
+
+    /// And the third.
+    pub fn prefetch_entries(&self, keys: &[Location], db: usize) {
         self.for_each_unlocked(keys, db, table::Table::prefetch_entry);
     }
 
     #[inline]
     fn for_each_unlocked(&self, keys: &[Location], db: usize, visit: impl Fn(&table::Table, u64)) {
-        for key in keys {
+        for key in keys.iter().take(MAX_PREFETCHED) {
             if let Some(data) = self.slots[key.slot.index()].0.try_lock()
                 && let Some(shelf) = data.shelf(db)
             {

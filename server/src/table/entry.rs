@@ -179,6 +179,13 @@ impl Entry {
         (self.0.addr().get() >> TAG_SHIFT) as u16
     }
 
+    /// Whether a cell holds an entry with a smaller tag, in one comparison: a free cell wraps around.
+    #[inline]
+    pub(super) fn is_before(cell: &Option<Entry>, tag: u16) -> bool {
+        cell.as_ref().map_or(0, |entry| entry.0.addr().get()).wrapping_sub(1)
+            < usize::from(tag) << TAG_SHIFT
+    }
+
     pub(super) fn set_tag(&mut self, tag: u16) {
         let untagged = self.0.addr().get() & ((1 << TAG_SHIFT) - 1);
         let word = NonZeroUsize::new(untagged | usize::from(tag) << TAG_SHIFT);

@@ -12,6 +12,8 @@ use super::entry::{Entry, prefetch};
 pub(super) const MAX_CELLS: usize = 1024;
 /// Cells left free at the end when rebuilding, for entries that are pushed past the last home.
 const END_ROOM: usize = 4;
+/// How many cells a lookup prefetches and compares at once.
+const WINDOW: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Segment {
@@ -79,6 +81,14 @@ impl Segment {
     #[inline]
     fn seek(&self, tag: u16) -> usize {
         let mut index = home(tag, self.homes.into());
+        // Counting has no branch to mispredict. It is right because no smaller tag follows a free cell.
+        while let Some(window) = self.cells[index..].first_chunk::<WINDOW>() {
+            let before = window.iter().filter(|cell| Entry::is_before(cell, tag)).count();
+            index += before;
+            if before < WINDOW {
+                return index;
+            }
+        }
         while self.get(index).is_some_and(|entry| entry.tag() < tag) {
             index += 1;
         }
@@ -109,7 +119,7 @@ impl Segment {
     pub fn prefetch_cells(&self, hash: u64) {
         let home = self.cells.as_ptr().wrapping_add(home(self.tag_of(hash), self.homes.into()));
         prefetch(home);
-        prefetch(home.wrapping_add(7));
+        prefetch(home.wrapping_add(WINDOW - 1));
     }
 
     pub fn must_split(&self) -> bool {

@@ -44,6 +44,9 @@ pub struct Load {
     pub wait_for_aof: bool,
     /// The do-nothing server has no values to return, so only the size of its replies is checked.
     pub check_contents: bool,
+    /// Never sleep, which needs a core of its own. Otherwise the server pays for waking this thread with
+    /// each reply, as it would not for a client on another machine.
+    pub spin: bool,
 }
 
 /// A request and its reply, with the places where a key's number goes.
@@ -88,7 +91,7 @@ struct Connection {
 
 impl Load {
     pub fn new(shape: Shape, operation: Operation, pipeline: usize) -> Load {
-        Load { shape, operation, pipeline, wait_for_aof: false, check_contents: true }
+        Load { shape, operation, pipeline, wait_for_aof: false, check_contents: true, spin: false }
     }
 
     /// Writes every key once.
@@ -129,8 +132,13 @@ impl Load {
             connection.send(&poll, Token(number))?;
         }
         while active > 0 {
-            poll.poll(&mut events, Some(PATIENCE))?;
-            ensure!(!events.is_empty(), "the server stopped answering");
+            let (waiting, timeout) =
+                (Instant::now(), if self.spin { Duration::ZERO } else { PATIENCE });
+            events.clear();
+            while events.is_empty() {
+                ensure!(waiting.elapsed() < PATIENCE, "the server stopped answering");
+                poll.poll(&mut events, Some(timeout))?;
+            }
             for event in &events {
                 let connection = &mut connections[event.token().0];
                 if event.is_readable() && connection.receive(&mut buffer, self.check_contents)? {

@@ -65,7 +65,8 @@ fn main() -> Result<()> {
         Some(Part::Failover) => failover::measure(),
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
-            let rate = Load::new(options.shape, operation, pipeline).run(port, options.turn())?;
+            let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }
+                .run(port, options.turn())?;
             println!("{rate:.0} commands a second");
         }
         Some(Part::Nothing { port }) => nothing::serve(port, options.shape.value_size)?,
@@ -112,7 +113,7 @@ impl Options {
         servers.iter().try_for_each(|server| self.fill(server.port(), Operation::Set))?;
         for (pipeline, goal) in [(64, Some(3.0)), (16, Some(2.0)), (1, None)] {
             for (name, operation) in [("GET", Operation::Get), ("SET", Operation::Set)] {
-                let load = Load::new(self.shape, operation, pipeline);
+                let load = Load { spin: true, ..Load::new(self.shape, operation, pipeline) };
                 let [ours, redis, valkey] = servers.each_ref().map(|server| (server.port(), load));
                 let idle = (nothing.port(), Load { check_contents: false, ..load });
                 let rates = on_core(1, || self.race([ours, redis, valkey, idle]))?;
