@@ -20,7 +20,7 @@ use crate::topology::{Address, Change, Node};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Covers the other side's own waits for Raft.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 enum Request {

@@ -13,8 +13,9 @@ use crate::ids::NodeId;
 use crate::raft::ProposalError;
 use crate::topology::{Change, Grounds, Promotion};
 
-/// How long an administrator's change may wait for a leader and a quorum.
-pub(super) const ADMIN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long an administrator's change may wait for a leader and a quorum. It is long because
+/// `redis-cli --cluster create` ignores some errors, and would leave a primary without its replica.
+pub(super) const ADMIN_PATIENCE: Duration = Duration::from_secs(20);
 /// How long the leader waits for live nodes to learn of such a change.
 const SPREAD_PATIENCE: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);

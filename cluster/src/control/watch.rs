@@ -37,6 +37,7 @@ impl Cluster {
         loop {
             let group = self.group();
             stop_on_failure("Raft's storage", group.failure());
+            group.pace_elections();
             let mut updates = group.applied.clone();
             let applied = updates.borrow_and_update().clone();
             // A node that has just joined replays the group's past, in which it did not exist.

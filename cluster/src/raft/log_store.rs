@@ -2,29 +2,31 @@
 //!
 //! After the header, each record is its length and CRC-32 (little-endian) and one bincode [`Record`].
 //! Each is synced before the next is written, so only the last can be torn, and the commit pointer
-//! never passes the entries. Syncing that pointer too means a node's topology never moves back.
+//! never passes the entries. A thread of its own does that, so that Raft answers heartbeats meanwhile.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::fs::File;
 use std::io::{self, Write};
 use std::ops::RangeBounds;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use tokio::sync::oneshot;
 
 use super::Types;
+use crate::clock::Moment;
 use crate::codec;
-use crate::files::{self, about, damaged};
+use crate::files::{self, about, damaged, stop_on_failure};
 
 /// The digit is the format's version.
 const HEADER: &[u8] = b"slotraft raft log 1\n";
+/// After a vote, an election takes about this many more syncs: the voters', and the winner's own.
+const SYNCS_PER_ELECTION: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 enum Record {
@@ -86,11 +88,19 @@ fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         .then_some((body, rest))
 }
 
+/// What the file's thread is asked to do, in order.
+enum Job {
+    Append(Vec<u8>),
+    Replace(Vec<u8>),
+    /// All before this is on disk.
+    Then(Box<dyn FnOnce() + Send>),
+}
+
 #[derive(Clone)]
 pub struct LogStore {
-    path: PathBuf,
-    file: Arc<File>,
     log: Arc<Mutex<Log>>,
+    jobs: mpsc::Sender<Job>,
+    voting_until: Arc<Mutex<Moment>>,
 }
 
 impl LogStore {
@@ -109,18 +119,42 @@ impl LogStore {
                 "a record is damaged",
             ));
         }
-        let file = Arc::new(files::replace(&path, &log.to_file())?);
-        Ok(LogStore { path, file, log: Arc::new(Mutex::new(log)) })
+        let (mut file, (jobs, queue)) = (files::replace(&path, &log.to_file())?, mpsc::channel());
+        std::thread::Builder::new().name("raft-log".into()).spawn(move || {
+            for job in queue {
+                let done = match job {
+                    Job::Append(bytes) => file.write_all(&bytes).and_then(|()| file.sync_data()),
+                    Job::Replace(bytes) => files::replace(&path, &bytes).map(|new| file = new),
+                    Job::Then(tell) => {
+                        tell();
+                        Ok(())
+                    }
+                };
+                stop_on_failure("writing the Raft log", done.map_err(about(&path)));
+            }
+        })?;
+        Ok(LogStore { log: Arc::new(Mutex::new(log)), jobs, voting_until: Arc::default() })
     }
 
-    /// The disk is used from another thread, since this one also sends the heartbeats.
-    async fn write(&mut self, record: Record) -> io::Result<()> {
-        let (file, bytes) = (self.file.clone(), frame(&record));
-        let written =
-            spawn_blocking(move || (&*file).write_all(&bytes).and_then(|()| file.sync_data()));
-        written.await?.map_err(about(&self.path))?;
+    fn queue(&self, job: Job) {
+        self.jobs.send(job).expect("the thread runs as long as its senders exist");
+    }
+
+    fn write(&self, record: Record) {
+        self.queue(Job::Append(frame(&record)));
         self.log.lock().apply(record);
-        Ok(())
+    }
+
+    /// Resolves once all that has been written is on disk.
+    pub async fn synced(&self) {
+        let (done, synced) = oneshot::channel();
+        self.queue(Job::Then(Box::new(|| done.send(()).unwrap_or_default())));
+        let _ = synced.await;
+    }
+
+    /// Whether an election that this node has voted in may still be waiting for other nodes' disks.
+    pub fn is_voting(&self) -> bool {
+        Moment::now() < *self.voting_until.lock()
     }
 }
 
@@ -158,11 +192,18 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.write(Record::Vote(*vote)).await
+        let started = Moment::now();
+        *self.voting_until.lock() = Moment::FOREVER;
+        self.write(Record::Vote(*vote));
+        self.synced().await;
+        let now = Moment::now();
+        *self.voting_until.lock() = now + now.since(started) * SYNCS_PER_ELECTION;
+        Ok(())
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.write(Record::Committed(committed)).await
+        self.write(Record::Committed(committed));
+        Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
@@ -173,19 +214,20 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = EntryOf<Types>> + Send,
     {
-        self.write(Record::Append(entries.into_iter().collect())).await?;
-        flushed.io_completed(Ok(()));
+        self.write(Record::Append(entries.into_iter().collect()));
+        self.queue(Job::Then(Box::new(|| flushed.io_completed(Ok(())))));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.write(Record::TruncateAfter(last)).await
+        self.write(Record::TruncateAfter(last));
+        Ok(())
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        self.log.lock().apply(Record::Purge(last));
-        let (path, contents) = (self.path.clone(), self.log.lock().to_file());
-        self.file = Arc::new(spawn_blocking(move || files::replace(&path, &contents)).await??);
+        let mut log = self.log.lock();
+        log.apply(Record::Purge(last));
+        self.queue(Job::Replace(log.to_file()));
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fmt, io};
 
 use openraft::async_runtime::WatchReceiver;
@@ -88,6 +89,8 @@ pub struct Group {
     pub identity: Identity,
     pub applied: watch::Receiver<Applied>,
     raft: openraft::Raft<Types, StateMachine>,
+    log: LogStore,
+    may_campaign: AtomicBool,
 }
 
 /// A follower campaigns 300-400 ms after it last heard the leader. That is within
@@ -112,10 +115,11 @@ impl Group {
         let stem = format!("raft-{:016x}", identity.raft_id);
         files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
         let log = LogStore::open(dir.join(format!("{stem}.log")))?;
-        let (machine, applied) = StateMachine::open(dir.join(format!("{stem}.snapshot")))?;
+        let (machine, applied) =
+            StateMachine::open(dir.join(format!("{stem}.snapshot")), log.clone())?;
         let network = Network { identity, applied: applied.clone() };
         let config = Arc::new(config().validate().map_err(io::Error::other)?);
-        let raft = openraft::Raft::new(identity.raft_id, config, network, log, machine);
+        let raft = openraft::Raft::new(identity.raft_id, config, network, log.clone(), machine);
         let raft = raft.await.map_err(io::Error::other)?;
         if identity.founder && !raft.is_initialized().await.map_err(io::Error::other)? {
             let me = Member { id: identity.node, address: Address::default() };
@@ -123,11 +127,21 @@ impl Group {
                 .await
                 .map_err(io::Error::other)?;
         }
-        Ok(Group { identity, applied, raft })
+        Ok(Group { identity, applied, raft, log, may_campaign: true.into() })
     }
 
     pub async fn shut_down(&self) {
         let _ = self.raft.shutdown().await;
+        self.log.synced().await;
+    }
+
+    /// Call often. On a disk that is slower than the election timeout, each campaign would otherwise be
+    /// overtaken by the next before its votes were stored.
+    pub fn pace_elections(&self) {
+        let may_campaign = !self.log.is_voting();
+        if self.may_campaign.swap(may_campaign, Relaxed) != may_campaign {
+            self.raft.runtime_config().elect(may_campaign);
+        }
     }
 
     /// Why the group has stopped on this node, if it has. A storage error does that.

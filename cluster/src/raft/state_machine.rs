@@ -11,7 +11,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 
-use super::{Applied, Types};
+use super::{Applied, LogStore, Types};
 use crate::files;
 use crate::topology::Topology;
 
@@ -25,14 +25,19 @@ pub struct StateMachine {
     /// What the file holds.
     saved: Arc<Mutex<Option<State>>>,
     applied: watch::Sender<Applied>,
+    log: LogStore,
 }
 
 impl StateMachine {
-    pub fn open(path: PathBuf) -> io::Result<(StateMachine, watch::Receiver<Applied>)> {
+    pub fn open(
+        path: PathBuf,
+        log: LogStore,
+    ) -> io::Result<(StateMachine, watch::Receiver<Applied>)> {
         let saved: Option<State> = files::load_state(&path)?;
         let (applied, receiver) = watch::channel(Applied::default());
         let state = saved.clone().unwrap_or_default();
-        let machine = StateMachine { path, state, saved: Arc::new(Mutex::new(saved)), applied };
+        let machine =
+            StateMachine { path, state, saved: Arc::new(Mutex::new(saved)), applied, log };
         machine.publish();
         Ok((machine, receiver))
     }
@@ -86,6 +91,8 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        // With the commit pointer on disk first, a restart never moves this node's topology back.
+        self.log.synced().await;
         while let Some((entry, responder)) = entries.try_next().await? {
             let ((meta, topology), mut outcome) = (&mut self.state, Ok(()));
             meta.last_log_id = Some(entry.log_id);

@@ -13,7 +13,7 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for InTempDir {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         let log = LogStore::open(dir.path().join("log")).unwrap();
-        let (machine, _) = StateMachine::open(dir.path().join("snapshot")).unwrap();
+        let (machine, _) = StateMachine::open(dir.path().join("snapshot"), log.clone()).unwrap();
         Ok((dir, log, machine))
     }
 }
