@@ -2,7 +2,7 @@
 //!
 //! A tag is the 16 bits of the hash that follow the segment's prefix. Its home is proportional to it,
 //! so a segment can have any size and is resized without reading a single entry. Sizes step by about a
-//! fifth, as the allocator's do, which keeps a segment 70-87% full: about 10 bytes a key.
+//! quarter, which keeps a segment 70-90% full: about 10 bytes a key.
 
 use std::ops::Range;
 
@@ -26,16 +26,17 @@ pub(super) struct Segment {
 }
 
 fn capacity(cells: usize) -> usize {
-    cells - cells / 8
+    cells - cells / 10
 }
 
-/// The smallest size that holds `len` entries.
+/// The smallest size that holds `len` entries: 4, 5 or 6 times a power of two. The allocator has a class
+/// for 7 times too, but in slabs so large that the few tables left in them would pin 2 bytes a key.
 fn cells_for(len: usize) -> usize {
-    let mut cells = 2;
-    while capacity(cells) < len {
-        cells += (1usize << cells.ilog2() >> 2).max(2);
-    }
-    cells
+    let sizes = (0..).flat_map(|power| [4 << power, 5 << power, 6 << power]);
+    [2].into_iter()
+        .chain(sizes)
+        .find(|&cells| capacity(cells) >= len)
+        .expect("the sizes have no end")
 }
 
 #[inline]

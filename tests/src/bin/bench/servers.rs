@@ -59,10 +59,9 @@ pub fn peer_pair(program: &PathBuf, flags: &[&str]) -> Vec<Server> {
         &[&flags[..], &["--replicaof", "127.0.0.1", &port]].concat(),
     );
     let mut client = primary.client();
-    wait_until("the replica syncs its AOF", || {
+    wait_until("the replica follows the stream", || {
         client.call(&["SET", "ready", "1"]).unwrap();
-        let synced = client.call(&["WAITAOF", "1", "1", "100"]).unwrap();
-        synced.items().is_some_and(|counts| counts.iter().all(|count| count.integer() == Some(1)))
+        client.call(&["WAIT", "1", "100"]).unwrap().integer() == Some(1)
     });
     vec![primary, replica]
 }
