@@ -25,8 +25,8 @@ fn info(client: &mut Client, field: &str) -> String {
     client.call(&["INFO"]).unwrap().field(field).unwrap_or_default().into()
 }
 
-fn outlive() {
-    let deadline = SystemTime::now() + LIFE;
+fn outlive(life: Duration) {
+    let deadline = SystemTime::now() + life;
     wait_until("the deadline passes", || SystemTime::now() > deadline);
 }
 
@@ -46,6 +46,50 @@ fn fields_expire_without_being_looked_up() {
         run(&mut client, "HINCRBY part 7 1");
         server.restart();
         assert_eq!(run(&mut server.client(), "HMGET part kept 7 8"), r#"["v", "1", (nil)]"#);
+    }
+}
+
+/// The expiry thread comes by every few milliseconds, so most of these commands are there first.
+#[test]
+fn no_command_meets_a_field_that_is_due() {
+    for flags in FORMS {
+        let mut server = Server::start(&[flags, &["--appendfsync", "no"]].concat());
+        let (mut client, mut replies) = (server.client(), vec![]);
+        for (key, (command, expected)) in [
+            ("HGET key due", "(nil)"),
+            ("HLEN key", "(integer) 1"),
+            ("HKEYS key", r#"["kept"]"#),
+            ("HRANDFIELD key 5", r#"["kept"]"#),
+            ("HSET key due 1", "(integer) 1"),
+            ("HSETNX key due 1", "(integer) 1"),
+            ("HDEL key due", "(integer) 0"),
+            ("HINCRBY key due 1", "(integer) 1"),
+            ("HINCRBYFLOAT key due 1", r#""1""#),
+            ("HEXPIRE key 1000 FIELDS 1 due", "[-2]"),
+            ("HPERSIST key FIELDS 1 due", "[-2]"),
+            ("HGETDEL key FIELDS 1 due", "[(nil)]"),
+            ("HGETEX key PERSIST FIELDS 1 due", "[(nil)]"),
+            ("HSETEX key FXX FIELDS 1 due 1", "(integer) 0"),
+        ]
+        .repeat(3)
+        .into_iter()
+        .enumerate()
+        {
+            run(&mut client, &format!("HSET {key} kept v; HSETEX {key} PX 1 FIELDS 2 due 5 too 5"));
+            outlive(Duration::from_millis(2));
+            assert_eq!(
+                run(&mut client, &command.replace("key", &key.to_string())),
+                expected,
+                "{command}"
+            );
+            replies.push(run(&mut client, &format!("HGET {key} due")));
+        }
+        assert!(server.terminate().success());
+        server.restart();
+        let mut client = server.client();
+        for (key, reply) in replies.into_iter().enumerate() {
+            assert_eq!(run(&mut client, &format!("HGET {key} due")), reply);
+        }
     }
 }
 
@@ -81,7 +125,7 @@ fn deadlines_that_pass_while_the_server_is_down_do_not_change_history() {
         run(&mut client, "HINCRBYFLOAT h c 1");
         server.kill();
     }
-    outlive();
+    outlive(LIFE);
     for server in &mut servers {
         server.restart();
         assert_eq!(run(&mut server.client(), "HMGET h a b c"), r#"["2", "1", (nil)]"#);
@@ -100,7 +144,7 @@ fn a_replica_hides_a_field_until_its_primary_deletes_it() {
         run(&mut replica, "READONLY; HLEN table") == "(integer) 2"
     });
     cluster.nodes[0].freeze();
-    outlive();
+    outlive(LIFE);
     for key in ["packed", "table"] {
         for (command, expected) in [
             ("HGET key due", "(nil)"),

@@ -66,7 +66,7 @@ impl Db<'_> {
             self.expire(0, hash, place);
         } else if timer.of(entry).is_some_and(|deadline| deadline < self.now()) {
             let key = entry.key().to_vec();
-            self.expire_fields(&key, self.locate(&key));
+            self.expire_first_fields(&key, self.locate(&key));
         } else {
             return false;
         }

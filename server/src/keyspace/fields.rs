@@ -1,8 +1,9 @@
 //! Hash fields expire as keys do: the primary deletes one and logs that, a replica hides it until
 //! then, and replay ignores its deadline.
 //!
-//! A shelf indexes each hash by its earliest deadline. A command on a hash first expires all its due
-//! fields, so handlers never meet one. `tests/tests/field_expiry.rs` checks all this.
+//! A shelf indexes each hash by its earliest deadline, for the expiry thread. A command expires only the
+//! due fields that it names and has the rest hidden, so it never pays for a million that are due at
+//! once. `tests/tests/field_expiry.rs` checks all this.
 
 use slotraft_proto::time::UnixMillis;
 
@@ -10,13 +11,13 @@ use super::db::Found;
 use super::{Db, Mode};
 use crate::command::CommandError;
 use crate::table::Table;
-use crate::types::hash::{Field, Hash};
+use crate::types::hash::{Field, Hash, Spot};
 use crate::types::{Edit, View};
 
-/// The most fields in one logged `HDEL`, and in one step of the expiry thread.
+/// The most fields that one step of the expiry thread deletes.
 const FIELDS_PER_STEP: usize = 64;
 
-/// A hash to read, less the fields that a replica hides. A missing key reads as an empty hash.
+/// A hash to read, less the fields that are due. A missing key reads as an empty hash.
 #[derive(Clone, Copy)]
 pub struct LiveFields<'a> {
     hash: Option<View<'a, Hash>>,
@@ -60,34 +61,60 @@ impl<'a> LiveFields<'a> {
 }
 
 impl Db<'_> {
+    /// `names` are the fields that the command will look up.
     #[inline]
-    pub fn read_hash(&mut self, key: &[u8]) -> Result<LiveFields<'_>, CommandError> {
+    pub fn read_hash<'n>(
+        &mut self,
+        key: &[u8],
+        names: impl IntoIterator<Item = &'n [u8]>,
+    ) -> Result<LiveFields<'_>, CommandError> {
         let horizon =
-            if let Mode::Replica = self.mode() { self.now() } else { UnixMillis(i64::MIN) };
-        let found = self.find_hash(key);
+            if let Mode::Replay = self.mode() { UnixMillis(i64::MIN) } else { self.now() };
+        let found = self.find_hash(key, names);
         self.count_lookup(found);
         Ok(LiveFields { hash: super::collections::view(self.entry(found))?, horizon })
     }
 
-    /// As [`Self::edit`], which no command may use for a hash.
+    /// As [`Self::edit`], which no command may use for a hash. `change` may touch only these `names`.
     #[inline]
-    pub fn edit_hash<R>(
+    pub fn edit_hash<'n, R>(
         &mut self,
         key: &[u8],
+        names: impl IntoIterator<Item = &'n [u8]>,
         change: impl FnOnce(&mut Edit<'_, Hash>) -> Result<R, CommandError>,
     ) -> Result<R, CommandError> {
-        let found = self.find_hash(key);
+        let found = self.find_hash(key, names);
         self.edit_found(found, key, change, Self::note_changes)
     }
 
-    #[inline]
-    fn find_hash(&mut self, key: &[u8]) -> Found {
-        let mut found = self.find(key);
-        while self.has_due_fields(found) {
-            self.expire_fields(key, found);
-            found = self.locate(key);
+    /// For a command that may look at any field.
+    pub fn expire_all_fields(&mut self, key: &[u8]) {
+        while let found = self.find(key)
+            && self.has_due_fields(found)
+        {
+            self.expire_first_fields(key, found);
         }
-        found
+    }
+
+    pub(super) fn expire_first_fields(&mut self, key: &[u8], found: Found) {
+        let (now, mut steps) = (self.now(), 0..FIELDS_PER_STEP);
+        self.expire_fields(key, found, |hash| {
+            steps
+                .next()
+                .map(|_| hash.first_to_expire())
+                .filter(|&spot| hash.at(spot).is_some_and(|field| field.is_due(now)))
+        });
+    }
+
+    #[inline]
+    fn find_hash<'n>(&mut self, key: &[u8], names: impl IntoIterator<Item = &'n [u8]>) -> Found {
+        let found = self.find(key);
+        if !self.has_due_fields(found) {
+            return found;
+        }
+        let mut names = names.into_iter();
+        self.expire_fields(key, found, |hash| Some(hash.find(names.next()?)));
+        self.locate(key)
     }
 
     #[inline]
@@ -96,24 +123,32 @@ impl Db<'_> {
             && matches!(self.mode(), Mode::Primary(_))
     }
 
-    /// Expires some of the due fields. Like a key's expiry, it is a write but not the command's own.
+    /// Expires each field that `next` finds, if it is due. Like a key's expiry, that is a write but not
+    /// the command's own.
     #[cold]
-    pub(super) fn expire_fields(&mut self, key: &[u8], found: Found) {
+    fn expire_fields(
+        &mut self,
+        key: &[u8],
+        found: Found,
+        mut next: impl FnMut(View<'_, Hash>) -> Option<Spot>,
+    ) {
         let (now, mut names) = (self.now(), vec![]);
         let remove_due = |hash: &mut Edit<'_, Hash>| {
-            while names.len() < FIELDS_PER_STEP {
-                let spot = hash.view().first_to_expire();
-                let Some(field) = hash.view().at(spot).filter(|it| it.is_due(now)) else { break };
-                names.push(field.name.to_vec());
-                hash.remove_at(spot);
+            while let Some(spot) = next(hash.view()) {
+                if let Some(field) = hash.view().at(spot).filter(|field| field.is_due(now)) {
+                    names.push(field.name.to_vec());
+                    hash.remove_at(spot);
+                }
             }
             Ok(())
         };
         self.edit_found(found, key, remove_due, |_, _| {})
             .expect("only a hash has field deadlines");
-        self.record(&Vec::from_iter(
-            [b"HDEL", key].into_iter().chain(names.iter().map(Vec::as_slice)),
-        ));
-        self.journal.tally.expired_fields += names.len() as u64;
+        if !names.is_empty() {
+            self.record(&Vec::from_iter(
+                [b"HDEL", key].into_iter().chain(names.iter().map(Vec::as_slice)),
+            ));
+            self.journal.tally.expired_fields += names.len() as u64;
+        }
     }
 }

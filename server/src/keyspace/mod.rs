@@ -28,7 +28,6 @@ use reclaim::Reclaimer;
 
 pub use db::{Context, Db, Expiry, Mode};
 pub use expiry::expire_due_keys;
-pub use fields::LiveFields;
 pub use journal::Journal;
 pub use shelf::{Shelf, SlotData, Timer};
 

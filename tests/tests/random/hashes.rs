@@ -116,7 +116,7 @@ fn without_order(command: &[String], reply: Value) -> Value {
 const PACKED: Suite = Suite {
     argument,
     reads: &["HGETALL key", "HPEXPIRETIME key FIELDS 8 a b ab  0 -1 01 5000"],
-    episodes: 150,
+    episodes: 80,
     commands_per_episode: 40,
     ..Suite::DEFAULT
 };

@@ -4,7 +4,7 @@ use super::bulk;
 use crate::command::*;
 use crate::commands::cursor::{self, Options, Page};
 use crate::commands::sampling::Count;
-use crate::keyspace::{Db, LiveFields};
+use crate::keyspace::Db;
 use crate::types::hash::Field;
 
 pub const HRANDFIELD: Command = Command::new("hrandfield", hrandfield)
@@ -24,7 +24,7 @@ pub const HRANDFIELD: Command = Command::new("hrandfield", hrandfield)
 fn hrandfield(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     if args.is_empty() {
-        return Ok(match pick(db.read_hash(key)?, Count::Repeating(1), |_| 0)?.first() {
+        return Ok(match pick(db, key, Count::Repeating(1), |_| 0)?.first() {
             Some(field) => bulk(reply, field.name),
             None => reply.null(),
         });
@@ -35,7 +35,7 @@ fn hrandfield(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
         count.check_for_pairs()?;
     }
     let size = |it: Field<'_>| it.name.size() + if with_values { it.value.size() } else { 0 };
-    let picked = pick(db.read_hash(key)?, count, size)?;
+    let picked = pick(db, key, count, size)?;
     Ok(reply.array(|items| {
         for field in picked {
             match with_values {
@@ -47,12 +47,15 @@ fn hrandfield(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
 }
 
 fn pick<'a>(
-    hash: LiveFields<'a>,
+    db: &'a mut Db<'_>,
+    key: &[u8],
     count: Count,
     size: impl Fn(Field<'_>) -> usize,
 ) -> Result<Vec<Field<'a>>, CommandError> {
+    db.expire_all_fields(key);
+    let hash = db.read_hash(key, [])?;
     let len = hash.len();
-    // A table that has hidden fields cannot be probed.
+    // A table cannot be probed while a replica hides some of its fields.
     if let Some(table) = hash.table().filter(|table| table.len() == len) {
         let entries = count.from_table(table, |entry| size(Field::of(entry)))?;
         return Ok(entries.into_iter().map(Field::of).collect());
@@ -80,7 +83,7 @@ pub const HSCAN: Command = Command::new("hscan", hscan)
 
 fn hscan(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, cursor) = (args.bytes()?, cursor::parse(&mut args)?);
-    let (hash, mut page, mut names_only) = (db.read_hash(key)?, Page::default(), false);
+    let (hash, mut page, mut names_only) = (db.read_hash(key, [])?, Page::default(), false);
     if !hash.exists() {
         return Ok(page.reply(0, reply));
     }

@@ -21,7 +21,7 @@ fn hgetdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let names = typed_first(db, key, options::only_fields(args))?;
     let mut deleted = vec![];
-    let replied = db.edit_hash(key, |hash| {
+    let replied = db.edit_hash(key, names.clone(), |hash| {
         Ok(reply.array(|items| {
             for name in names {
                 let spot = hash.view().find(name);
@@ -50,7 +50,7 @@ fn hgetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let Some(expiry) = expiry else { return read::values(db, key, names, reply) };
     let (new, mut changed) = (expiry.applied_to(None), vec![]);
     let is_due = new.is_some_and(|deadline| db.is_due(deadline));
-    let replied = db.edit_hash(key, |hash| {
+    let replied = db.edit_hash(key, names.clone(), |hash| {
         hash.expect_deadlines();
         Ok(reply.array(|items| {
             for name in names {
@@ -95,7 +95,7 @@ fn hsetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (presence, expiry, data) = options::of_hsetex(args, db.now())?;
     let is_due = matches!(expiry, Expiry::At(deadline) if db.is_due(deadline));
     let names = || data.clone().step_by(2);
-    let allowed = db.edit_hash(key, |hash| {
+    let allowed = db.edit_hash(key, names(), |hash| {
         let is_as = |wanted| {
             names().all(|name| hash.view().find(name).is_vacant() == (wanted == Presence::None))
         };

@@ -81,7 +81,7 @@ fn set_deadlines(
         .and_then(|deadline| Ok((deadline, options::of_hexpire(args)?)));
     let (new, (condition, names)) = typed_first(db, key, parsed)?;
     let (is_due, mut changed) = (db.is_due(new), vec![]);
-    let replied = db.edit_hash(key, |hash| {
+    let replied = db.edit_hash(key, names.clone(), |hash| {
         hash.expect_deadlines();
         Ok(reply.array(|items| {
             for name in names {
@@ -125,7 +125,7 @@ pub const HPERSIST: Command = Command::new("hpersist", hpersist)
 fn hpersist(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let names = typed_first(db, key, options::only_fields(args))?;
-    db.edit_hash(key, |hash| {
+    db.edit_hash(key, names.clone(), |hash| {
         Ok(reply.array(|items| {
             for name in names {
                 let spot = hash.view().find(name);
@@ -202,8 +202,9 @@ fn read_deadlines(
     reply: Reply<'_>,
     form: TimeForm,
 ) -> Outcome {
-    let (now, hash) = (db.now(), db.read_hash(args.bytes()?)?);
-    let names = options::only_fields(args)?;
+    let key = args.bytes()?;
+    let names = typed_first(db, key, options::only_fields(args))?;
+    let (now, hash) = (db.now(), db.read_hash(key, names.clone())?);
     Ok(reply.array(|items| {
         for name in names {
             items.item().integer(hash.get(name).map_or(NO_FIELD, |field| {

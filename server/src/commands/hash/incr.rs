@@ -23,7 +23,7 @@ pub const HINCRBY: Command = Command::new("hincrby", hincrby)
 
 fn hincrby(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, increment) = (args.bytes()?, args.bytes()?, args.integer()?);
-    db.edit_hash(key, |hash| {
+    db.edit_hash(key, [name], |hash| {
         let spot = hash.view().find(name);
         let old = match hash.view().at(spot).map(|field| field.value) {
             Some(Element::Integer(old)) => old,
@@ -51,7 +51,7 @@ fn hincrbyfloat(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcom
     if !increment.is_finite() {
         return Err(INFINITE_INCREMENT);
     }
-    let (sum, deadline) = db.edit_hash(key, |hash| {
+    let (sum, deadline) = db.edit_hash(key, [name], |hash| {
         let spot = hash.view().find(name);
         let field = hash.view().at(spot);
         let old = field.map_or(Some(LongDouble::ZERO), |it| it.value.with_bytes(LongDouble::parse));

@@ -3,6 +3,7 @@
 use super::{bulk, value_or_null};
 use crate::command::*;
 use crate::keyspace::Db;
+use crate::types::hash::Field;
 
 pub const HGET: Command = Command::new("hget", hget)
     .summary("Returns a field's value.")
@@ -13,8 +14,15 @@ pub const HGET: Command = Command::new("hget", hget)
     .keys(&[KeySpec::at(1, &[KeyUse::Ro, KeyUse::Access])])
     .args(&[Arg::key("key"), Arg::string("field")]);
 
-fn hget(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(value_or_null(reply, db.read_hash(args.bytes()?)?.get(args.bytes()?)))
+fn hget(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    Ok(value_or_null(reply, named(db, args)?))
+}
+
+/// Looks up a key and one of its fields.
+#[inline]
+fn named<'a>(db: &'a mut Db<'_>, mut args: Args<'_>) -> Result<Option<Field<'a>>, CommandError> {
+    let (key, name) = (args.bytes()?, args.bytes()?);
+    Ok(db.read_hash(key, [name])?.get(name))
 }
 
 pub const HMGET: Command = Command::new("hmget", hmget)
@@ -33,10 +41,10 @@ fn hmget(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 pub fn values<'a>(
     db: &mut Db<'_>,
     key: &[u8],
-    names: impl Iterator<Item = &'a [u8]>,
+    names: impl Iterator<Item = &'a [u8]> + Clone,
     reply: Reply<'_>,
 ) -> Outcome {
-    let hash = db.read_hash(key)?;
+    let hash = db.read_hash(key, names.clone())?;
     Ok(reply.array(|items| {
         for name in names {
             value_or_null(items.item(), hash.get(name));
@@ -53,8 +61,8 @@ pub const HEXISTS: Command = Command::new("hexists", hexists)
     .keys(&[KeySpec::at(1, &[KeyUse::Ro])])
     .args(&[Arg::key("key"), Arg::string("field")]);
 
-fn hexists(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.integer(db.read_hash(args.bytes()?)?.get(args.bytes()?).is_some().into()))
+fn hexists(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    Ok(reply.integer(named(db, args)?.is_some().into()))
 }
 
 pub const HSTRLEN: Command = Command::new("hstrlen", hstrlen)
@@ -66,8 +74,8 @@ pub const HSTRLEN: Command = Command::new("hstrlen", hstrlen)
     .keys(&[KeySpec::at(1, &[KeyUse::Ro])])
     .args(&[Arg::key("key"), Arg::string("field")]);
 
-fn hstrlen(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let field = db.read_hash(args.bytes()?)?.get(args.bytes()?);
+fn hstrlen(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let field = named(db, args)?;
     Ok(reply.count(field.map_or(0, |field| field.value.with_bytes(<[u8]>::len))))
 }
 
@@ -81,7 +89,7 @@ pub const HLEN: Command = Command::new("hlen", hlen)
     .args(&[Arg::key("key")]);
 
 fn hlen(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.count(db.read_hash(args.bytes()?)?.len()))
+    Ok(reply.count(db.read_hash(args.bytes()?, [])?.len()))
 }
 
 pub const HGETALL: Command = Command::new("hgetall", hgetall)
@@ -95,7 +103,7 @@ pub const HGETALL: Command = Command::new("hgetall", hgetall)
     .args(&[Arg::key("key")]);
 
 fn hgetall(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let hash = db.read_hash(args.bytes()?)?;
+    let hash = db.read_hash(args.bytes()?, [])?;
     Ok(reply.map(|items| {
         hash.for_each(|field| {
             bulk(items.item(), field.name);
@@ -115,7 +123,7 @@ pub const HKEYS: Command = Command::new("hkeys", hkeys)
     .args(&[Arg::key("key")]);
 
 fn hkeys(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let hash = db.read_hash(args.bytes()?)?;
+    let hash = db.read_hash(args.bytes()?, [])?;
     Ok(reply.array(|items| {
         hash.for_each(|field| {
             bulk(items.item(), field.name);
@@ -134,7 +142,7 @@ pub const HVALS: Command = Command::new("hvals", hvals)
     .args(&[Arg::key("key")]);
 
 fn hvals(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let hash = db.read_hash(args.bytes()?)?;
+    let hash = db.read_hash(args.bytes()?, [])?;
     Ok(reply.array(|items| {
         hash.for_each(|field| {
             bulk(items.item(), field.value);

@@ -37,7 +37,7 @@ fn set_all(db: &mut Db<'_>, mut args: Args<'_>, command: &str) -> Result<usize, 
     if !args.len().is_multiple_of(2) {
         return Err(CommandError::arity(command));
     }
-    db.edit_hash(key, |hash| {
+    db.edit_hash(key, args.clone().step_by(2), |hash| {
         hash.expect(args.clone());
         Ok(pairs(args).map(|(name, value)| usize::from(hash.set(name, value, Expiry::Never))).sum())
     })
@@ -54,7 +54,7 @@ pub const HSETNX: Command = Command::new("hsetnx", hsetnx)
 
 fn hsetnx(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    db.edit_hash(key, |hash| {
+    db.edit_hash(key, [name], |hash| {
         let spot = hash.view().find(name);
         if spot.is_vacant() {
             hash.set_at(spot, name, value, Expiry::Never);
@@ -73,7 +73,7 @@ pub const HDEL: Command = Command::new("hdel", hdel)
     .args(&[Arg::key("key"), Arg::string("field").multiple()]);
 
 fn hdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    db.edit_hash(args.bytes()?, |hash| {
+    db.edit_hash(args.bytes()?, args.clone(), |hash| {
         Ok(reply.count(args.map(|name| usize::from(hash.remove(name))).sum()))
     })
 }
