@@ -80,8 +80,9 @@ impl<'a> Element<'a> {
         }
     }
 
+    /// Writes it at the start of `out`, and returns its size.
     #[inline]
-    fn write(self, out: &mut [u8]) -> usize {
+    pub fn write(self, out: &mut [u8]) -> usize {
         let (head, head_size, text) = self.encoding();
         let (size, total) = (head_size + text.len(), self.size());
         out[..head_size].copy_from_slice(&head[..head_size]);
@@ -204,7 +205,19 @@ pub struct Elements<'a> {
     positions: Range<usize>,
 }
 
-impl Elements<'_> {
+impl<'a> Elements<'a> {
+    /// For whole elements that have no header or end byte around them.
+    #[inline]
+    pub fn unframed(bytes: &'a [u8]) -> Elements<'a> {
+        Elements { bytes, positions: 0..bytes.len() }
+    }
+
+    /// Other elements of the same bytes.
+    #[inline]
+    pub fn between(&self, positions: Range<usize>) -> Elements<'a> {
+        Elements { bytes: self.bytes, positions }
+    }
+
     /// Where the elements that are left start and end.
     #[inline]
     pub fn positions(&self) -> Range<usize> {
@@ -246,6 +259,20 @@ pub fn build<'a>(elements: impl IntoIterator<Item = Element<'a>>) -> Vec<u8> {
     bytes
 }
 
+/// Makes a listpack of `count` unframed elements.
+pub fn frame(elements: &[u8], count: usize) -> Vec<u8> {
+    let mut bytes = [&EMPTY[..HEADER_SIZE], elements, &[END]].concat();
+    write_header(&mut bytes, count.try_into().unwrap_or(UNCOUNTED));
+    bytes
+}
+
+#[inline]
+fn write_header(bytes: &mut [u8], count: u16) {
+    let size = u32::try_from(bytes.len()).expect("a listpack is small");
+    bytes[..4].copy_from_slice(&size.to_le_bytes());
+    bytes[4..HEADER_SIZE].copy_from_slice(&count.to_le_bytes());
+}
+
 #[inline]
 pub fn push(bytes: &mut Vec<u8>, elements: &[Element<'_>]) {
     splice(bytes, bytes.len() - 1..bytes.len() - 1, 0, elements);
@@ -257,6 +284,10 @@ pub fn splice(bytes: &mut Vec<u8>, positions: Range<usize>, removed: usize, adde
     let (old_size, added_size) =
         (bytes.len(), added.iter().map(|element| element.size()).sum::<usize>());
     let size = old_size - positions.len() + added_size;
+    if size > bytes.capacity() {
+        // Doubling would leave a value that has stopped growing a third empty.
+        bytes.reserve_exact(size - old_size + size / 8 + 32);
+    }
     if size != old_size {
         bytes.resize(old_size.max(size), 0);
         bytes.copy_within(positions.end..old_size, positions.start + added_size);
@@ -267,8 +298,7 @@ pub fn splice(bytes: &mut Vec<u8>, positions: Range<usize>, removed: usize, adde
         UNCOUNTED => UNCOUNTED,
         count => (usize::from(count) - removed + added.len()).try_into().unwrap_or(UNCOUNTED),
     };
-    bytes[..4].copy_from_slice(&u32::try_from(size).expect("a listpack is small").to_le_bytes());
-    bytes[4..HEADER_SIZE].copy_from_slice(&count.to_le_bytes());
+    write_header(bytes, count);
 }
 
 #[cfg(test)]

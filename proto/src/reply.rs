@@ -4,6 +4,7 @@
 //! Aggregates count their own elements, so a header can never disagree with what follows it.
 
 use crate::double;
+use crate::listpack::Element;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -81,6 +82,12 @@ impl<'a> Reply<'a> {
     pub fn bulk(self, bytes: impl AsRef<[u8]>) -> Replied {
         write_bulk(self.out, bytes.as_ref());
         Replied(())
+    }
+
+    /// A listpack's element, as a string.
+    #[inline]
+    pub fn element(self, element: Element<'_>) -> Replied {
+        element.with_bytes(|bytes| self.bulk(bytes))
     }
 
     #[inline]
@@ -195,6 +202,11 @@ pub struct Items<'a> {
 }
 
 impl Items<'_> {
+    #[inline]
+    pub fn elements<'e>(&mut self, elements: impl IntoIterator<Item = Element<'e>>) {
+        elements.into_iter().for_each(|element| _ = self.item().element(element));
+    }
+
     #[inline]
     pub fn item(&mut self) -> Reply<'_> {
         self.count += 1;

@@ -38,7 +38,11 @@ const WRITES: &[&str] = &[
     "EXPIREAT e3 4102444800 LT; PEXPIREAT e4 4102444800123",
     "SET expired v; EXPIRE expired -1; APPEND expired fresh",
     "SET persist v EX 1000; PERSIST persist",
+    "SET old-name v EX 1000; RENAME old-name new-name; SET taken v; RENAMENX new-name taken",
+    "SET original v EX 1000; COPY original copy; APPEND original w; COPY original taken REPLACE",
     "SELECT 1; SET flushed v; FLUSHDB; SET other-database v EX 1000; SELECT 0",
+    "SET moved v EX 1000; MOVE moved 1; SET moved w; MOVE moved 1; COPY moved copied DB 1",
+    "SELECT 1; SET returned v; COPY returned copied-back DB 0; MOVE returned 0; SELECT 0",
 ];
 
 const CUT_SKETCH: &[u8] = b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80\x73\xff";
@@ -131,6 +135,22 @@ fn a_hyperloglog_replays_to_the_same_bytes_under_other_settings() {
         server.restart();
         assert_eq!(contents(&server), before);
     }
+}
+
+/// The commands race with background expiry, so there are many: some will meet a key that has just
+/// expired, and that deletion belongs to the other database.
+#[test]
+fn a_move_onto_an_expired_key_replays() {
+    let mut server = Server::start(&["--appendfsync", "no"]);
+    let mut client = server.client();
+    for key in 0..100 {
+        run(&mut client, &format!("SET {key} new; SELECT 1; SET {key} old PX 1; SELECT 0"));
+        while client.call(&["MOVE", &key.to_string(), "1"]).unwrap() == Value::Integer(0) {}
+    }
+    let before = contents(&server);
+    assert!(before.len() == 100 && before.keys().all(|key| key.starts_with("1/")));
+    server.restart();
+    assert_eq!(contents(&server), before);
 }
 
 /// Replay has to treat a key as it was when the command ran, not as the clock now says.

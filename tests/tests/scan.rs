@@ -1,9 +1,9 @@
 //! SCAN's guarantee: a full scan returns every key that was there throughout, and none that never
 //! was, however the tables are resized between its calls.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use slotraft_tests::{Client, Server};
+use slotraft_tests::{Client, Server, Value};
 
 const LASTING_KEYS: usize = 500;
 /// The keyspace swells to many times its lasting size, and shrinks back, in this many steps each.
@@ -68,4 +68,14 @@ fn keys_spread_over_the_slots() {
 #[test]
 fn keys_in_one_slot() {
     scan_while_resizing("{tag}");
+}
+
+#[test]
+fn randomkey_reaches_every_key() {
+    let server = Server::start(&["--appendonly", "no"]);
+    let mut client = server.client();
+    let keys = ["a", "b", "{t}1", "{t}2", "{t}3"];
+    keys.iter().for_each(|key| drop(client.call(&["SET", key, "m"]).unwrap()));
+    let picks = BTreeSet::from_iter((0..120).map(|_| client.call(&["RANDOMKEY"]).unwrap()));
+    assert_eq!(picks, keys.map(Value::bulk).into());
 }

@@ -109,7 +109,7 @@ pub struct Source<'input> {
 }
 
 impl<'input> Source<'input> {
-    fn new(input: &'input mut dyn Read) -> Self {
+    pub fn new(input: &'input mut dyn Read) -> Self {
         let buffer = Vec::with_capacity(BUFFER_SIZE);
         Source { input, buffer, position: 0, buffer_offset: 0, checksum: CRC64.digest() }
     }

@@ -9,6 +9,10 @@ use super::{CRC64, Checksum, Record, opcode};
 pub struct Encoder(Vec<u8>);
 
 impl Encoder {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn raw(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }

@@ -11,6 +11,8 @@ impl CommandError {
     pub const SYNTAX: Self = Self::fixed("ERR syntax error");
     pub const NOT_INTEGER: Self = Self::fixed("ERR value is not an integer or out of range");
     pub const NOT_FLOAT: Self = Self::fixed("ERR value is not a valid float");
+    pub const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
+    pub const NO_SUCH_DATABASE: Self = Self::fixed("ERR DB index is out of range");
     pub const NO_CLUSTER: Self = Self::fixed("ERR This instance has cluster support disabled");
 
     pub const WRONG_TYPE: Self =

@@ -46,10 +46,15 @@ pub fn at_least(
     number.and_then(|it| usize::try_from(it).ok()).filter(|&it| it >= least).ok_or(error)
 }
 
+/// Takes a limit, where zero means that there is none.
+pub fn limit(args: &mut Args<'_>, error: CommandError) -> Result<usize, CommandError> {
+    at_least(args, 0, error).map(|limit| if limit == 0 { usize::MAX } else { limit })
+}
+
 /// Takes the count that may follow the key of `LPOP`, `SPOP` or `ZPOPMIN`.
 #[inline]
 pub fn pop_count(args: &mut Args<'_>) -> Result<Option<usize>, CommandError> {
-    if args.is_empty() { Ok(None) } else { at_least(args, 0, NEGATIVE).map(Some) }
+    if Args::is_empty(args) { Ok(None) } else { at_least(args, 0, NEGATIVE).map(Some) }
 }
 
 /// Takes `numkeys` and that many keys. `too_few` is for a request that ends before they do.

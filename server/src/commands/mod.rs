@@ -10,8 +10,10 @@ mod docs;
 mod hash;
 mod hyperloglog;
 mod key;
+mod list;
 mod sampling;
 mod server;
+mod set;
 mod string;
 
 use crate::command::Family;
@@ -20,6 +22,8 @@ pub static FAMILIES: &[Family] = &[
     string::FAMILY,
     hash::FAMILY,
     hyperloglog::FAMILY,
+    list::FAMILY,
+    set::FAMILY,
     key::FAMILY,
     key::DATABASE_FAMILY,
     connection::FAMILY,

@@ -75,6 +75,16 @@ settings! {
     /// The size below which the log is not compacted automatically.
     "auto-aof-rewrite-min-size" => auto_aof_rewrite_min_size: u64 = "64mb", Memory(0, LONG), Live;
 
+    /// The most elements in a list's node or, from -1 to -5, its size: 4, 8, 16, 32 or 64 KB.
+    "list-max-listpack-size" | "list-max-ziplist-size"
+        => list_max_listpack_size: i32 = "-2", Integer(-INT - 1, INT), Live;
+    /// The most members that a set of integers keeps in a sorted array.
+    "set-max-intset-entries" => set_max_intset_entries: usize = "512", Integer(0, LONG), Live;
+    /// The most members that any other set keeps packed.
+    "set-max-listpack-entries" => set_max_listpack_entries: usize = "128", Integer(0, LONG), Live;
+    /// The longest member that a packed set takes.
+    "set-max-listpack-value" => set_max_listpack_value: usize = "64", Integer(0, LONG), Live;
+
     /// The least severe messages to print.
     "loglevel" => loglevel: LogLevel = "notice", LOG_LEVELS, Live;
     /// The file for messages; empty for standard output.

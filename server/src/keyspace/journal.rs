@@ -20,6 +20,24 @@ impl Journal {
         request::encode(&mut self.effects, command);
     }
 
+    pub(super) fn mark(&self) -> usize {
+        self.effects.len()
+    }
+
+    /// Makes the effects since `mark` happen in `db`, amid others that happen in `home`.
+    pub(super) fn enclose(&mut self, mark: usize, db: usize, home: usize) {
+        let len = self.effects.len() - mark;
+        if len > 0 && db != home {
+            self.select(db);
+            self.effects[mark..].rotate_left(len);
+            self.select(home);
+        }
+    }
+
+    fn select(&mut self, db: usize) {
+        self.record(&[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
+    }
+
     /// Appends the recorded effects and then `verbatim` as one entry, which starts and ends in
     /// database 0. Returns its end, unless there was nothing to log.
     #[inline]
@@ -30,12 +48,7 @@ impl Journal {
             return Some(shard.append(verbatim));
         }
         self.effects.extend_from_slice(verbatim);
-        if db != 0 {
-            let len = self.effects.len();
-            self.record(&[b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
-            self.effects.rotate_left(len);
-            self.record(&[b"SELECT", b"0"]);
-        }
+        self.enclose(0, db, 0);
         let end = shard.append(&self.effects);
         self.effects.clear();
         self.effects.shrink_to(KEPT_CAPACITY);

@@ -12,6 +12,7 @@ mod fields;
 mod journal;
 mod reclaim;
 mod shelf;
+mod transfer;
 mod whole;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};

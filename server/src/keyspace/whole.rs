@@ -8,6 +8,8 @@ use crate::table::Entry;
 /// A `SCAN` cursor is a slot, and above it this many leading bits of a hash. The whole stays below
 /// 2^53, which some clients need.
 const CURSOR_HASH_BITS: u32 = 36;
+/// How many slots with keys `RANDOMKEY` looks at. Weighing all would take 16,384 locks every time.
+const SAMPLED_SLOTS: usize = 8;
 
 impl Db<'_> {
     /// Locks every slot until the command ends, which makes it atomic.
@@ -57,6 +59,30 @@ impl Db<'_> {
             hash = 0;
         }
         0
+    }
+
+    /// Any key. It is picked evenly among the keys of a few slots, which are taken in a random order.
+    pub fn random_key(&self) -> Option<Vec<u8>> {
+        let mut rng = fastrand::Rng::new();
+        // An odd stride reaches every slot.
+        let (start, stride) = (rng.usize(..SLOT_COUNT), rng.usize(..SLOT_COUNT) | 1);
+        let slots = (0..SLOT_COUNT)
+            .filter_map(|step| Slot::new(((start + step * stride) % SLOT_COUNT) as i64));
+        let picks = slots.filter_map(|slot| {
+            let data = self.keyspace.lock(slot);
+            let table = &data.shelf(self.index).filter(|it| !it.table.is_empty())?.table;
+            let guess = table.at(table.random(&mut rng)?);
+            let entry = [guess].into_iter().chain(table.iter()).find(|it| !self.has_expired(it))?;
+            Some((entry.key().to_vec(), table.len()))
+        });
+        let (mut chosen, mut total) = (None, 0);
+        for (key, weight) in picks.take(SAMPLED_SLOTS) {
+            total += weight;
+            if fastrand::usize(..total) < weight {
+                chosen = Some(key);
+            }
+        }
+        chosen
     }
 
     pub fn count_in_slot(&self, slot: Slot) -> usize {

@@ -228,6 +228,16 @@ impl Entry {
         }
     }
 
+    pub fn into_value(mut self) -> Value {
+        match self.form_mut() {
+            Form::Packed(packed) => {
+                let (packing, bytes) = flat(packed);
+                owned(packing, bytes.to_vec())
+            }
+            Form::Boxed(boxed) => std::mem::replace(&mut boxed.value, Value::String(vec![])),
+        }
+    }
+
     #[inline]
     pub fn deadline(&self) -> Option<UnixMillis> {
         match self.form() {

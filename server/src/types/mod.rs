@@ -4,6 +4,8 @@
 //! its [`View`] and its [`Edit`], which hide from commands which form a value is in.
 
 pub mod hash;
+pub mod list;
+pub mod set;
 
 use std::any::Any;
 
@@ -24,7 +26,8 @@ pub trait Collection: Large + Sized {
 pub type Loader = fn(ValueType, &mut Source<'_>, &Config) -> Result<Value, ReadError>;
 
 /// Which types each collection reads.
-const LOADERS: &[(&[ValueType], Loader)] = &[(hash::RDB_TYPES, hash::load)];
+const LOADERS: &[(&[ValueType], Loader)] =
+    &[(hash::RDB_TYPES, hash::load), (list::RDB_TYPES, list::load), (set::RDB_TYPES, set::load)];
 
 pub fn load(
     value_type: ValueType,

@@ -3,4 +3,6 @@
 
 mod hashes;
 mod hyperloglogs;
+mod lists;
+mod sets;
 mod strings;

@@ -68,7 +68,7 @@ fn select(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
         return Err(CommandError::fixed("ERR SELECT is not allowed in cluster mode"));
     }
     let db = usize::try_from(index).ok().filter(|&db| db < client.server.keyspace.databases());
-    client.db = db.ok_or(CommandError::fixed("ERR DB index is out of range"))?;
+    client.db = db.ok_or(CommandError::NO_SUCH_DATABASE)?;
     Ok(reply.ok())
 }
 

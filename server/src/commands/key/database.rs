@@ -66,6 +66,17 @@ fn scan(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     Ok(page.reply(next, reply))
 }
 
+pub const RANDOMKEY: Command = Command::new("randomkey", randomkey)
+    .summary("Returns a random key of the selected database.")
+    .arity(Arity::Exactly(1))
+    .flags(&[Flag::ReadOnly])
+    .acl(&[Acl::Keyspace])
+    .tips(&["request_policy:all_shards", "response_policy:special", "nondeterministic_output"]);
+
+fn randomkey(db: &mut Db<'_>, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    Ok(reply.bulk_or_null(db.random_key()))
+}
+
 pub const DBSIZE: Command = Command::new("dbsize", dbsize)
     .summary("Counts the keys in the selected database.")
     .arity(Arity::Exactly(1))

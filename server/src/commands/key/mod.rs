@@ -5,6 +5,7 @@ pub mod deadline;
 mod expire;
 mod object;
 mod presence;
+mod transfer;
 mod ttl;
 
 use crate::command::Family;
@@ -29,9 +30,14 @@ pub const FAMILY: Family = Family {
         ttl::PTTL,
         ttl::EXPIRETIME,
         ttl::PEXPIRETIME,
+        transfer::RENAME,
+        transfer::RENAMENX,
+        transfer::MOVE,
+        transfer::COPY,
         object::OBJECT,
         database::KEYS,
         database::SCAN,
+        database::RANDOMKEY,
     ],
 };
 

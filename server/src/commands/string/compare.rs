@@ -12,6 +12,8 @@ const BAD_DIGEST: CommandError =
     CommandError::fixed("ERR must be exactly 16 hexadecimal characters");
 const BAD_CONDITION: CommandError =
     CommandError::fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");
+const NOT_A_STRING: CommandError =
+    CommandError::fixed("ERR Key should be of string type if conditions are specified");
 
 pub const IFEQ: Arg = Arg::string("ifeq-value").after("IFEQ");
 pub const IFNE: Arg = Arg::string("ifne-value").after("IFNE");
@@ -104,7 +106,7 @@ fn delex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         None => false,
         Some(_) if args.is_empty() => true,
         entry => {
-            let value = string_of(entry)?;
+            let value = string_of(entry).map_err(|_| NOT_A_STRING)?;
             Comparison::take(&mut args)?.ok_or(BAD_CONDITION)?.holds(value)?
         }
     };

@@ -9,6 +9,8 @@ use super::string_of;
 use crate::command::*;
 use crate::keyspace::Db;
 
+const NOT_STRINGS: CommandError =
+    CommandError::fixed("ERR The specified keys must contain string values");
 const LEN_WITH_IDX: CommandError =
     CommandError::fixed("ERR If you want both the length and indexes, please just use IDX.");
 const TOO_LARGE: CommandError = CommandError::fixed(
@@ -38,7 +40,8 @@ pub const LCS: Command = Command::new("lcs", lcs)
 fn lcs(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key_a, key_b) = (args.bytes()?, args.bytes()?);
     let mut prefixes = |key| string_of(db.get(key)).map(|value| value.map_or(0, <[u8]>::len) + 1);
-    let cells = prefixes(key_a)?.saturating_mul(prefixes(key_b)?);
+    let cells = prefixes(key_a).and_then(|a| Ok(a.saturating_mul(prefixes(key_b)?)));
+    let cells = cells.map_err(|_| NOT_STRINGS)?;
     let options = Options::parse(args)?;
     if cells > db.max_string() / REDIS_CELL_SIZE {
         return Err(TOO_LARGE);

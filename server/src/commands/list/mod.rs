@@ -1,0 +1,43 @@
+//! Lists: sequences of strings that are quick to change at both ends.
+//!
+//! Every write here follows from the data and its arguments alone, so it is logged as received.
+
+mod change;
+pub mod pop;
+mod push;
+mod read;
+
+use crate::command::{Args, CommandError, Family};
+use crate::types::list::MAX_ELEMENT;
+
+pub const FAMILY: Family = Family {
+    group: "list",
+    commands: &[
+        push::LPUSH,
+        push::RPUSH,
+        push::LPUSHX,
+        push::RPUSHX,
+        pop::LPOP,
+        pop::RPOP,
+        pop::LMPOP,
+        pop::LMOVE,
+        pop::RPOPLPUSH,
+        read::LLEN,
+        read::LINDEX,
+        read::LRANGE,
+        read::LPOS,
+        change::LSET,
+        change::LINSERT,
+        change::LREM,
+        change::LTRIM,
+    ],
+};
+
+/// Only a `proto-max-bulk-len` above 4 GB lets such an argument come this far.
+#[inline]
+fn check_sizes(mut args: Args<'_>) -> Result<(), CommandError> {
+    match args.any(|arg| arg.len() > MAX_ELEMENT) {
+        true => Err(CommandError::fixed("ERR Element too large")),
+        false => Ok(()),
+    }
+}
