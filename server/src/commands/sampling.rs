@@ -71,7 +71,7 @@ impl Count {
         }
     }
 
-    pub fn from_table(
+    pub fn in_table(
         self,
         table: &Table,
         size: impl Fn(&Entry) -> usize,

@@ -57,7 +57,7 @@ fn pick<'a>(
     let len = hash.len();
     // A table cannot be probed while a replica hides some of its fields.
     if let Some(table) = hash.table().filter(|table| table.len() == len) {
-        let entries = count.from_table(table, |entry| size(Field::of(entry)))?;
+        let entries = count.in_table(table, |entry| size(Field::of(entry)))?;
         return Ok(entries.into_iter().map(Field::of).collect());
     }
     let mut fields = Vec::with_capacity(len);

@@ -74,7 +74,7 @@ fn srandmember(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome
     let count = Count::parse(&mut args)?;
     let picks = match db.read::<Set>(key)? {
         Some(View::Large(set)) => {
-            let entries = count.from_table(set.table(), |entry| entry.key().len())?;
+            let entries = count.in_table(set.table(), |entry| entry.key().len())?;
             return Ok(reply.bulks(entries.into_iter().map(Entry::key)));
         }
         Some(set) => match set.integers() {
