@@ -278,6 +278,21 @@ pub fn push(bytes: &mut Vec<u8>, elements: &[Element<'_>]) {
     splice(bytes, bytes.len() - 1..bytes.len() - 1, 0, elements);
 }
 
+/// As [`push`], for elements that are not in a slice.
+#[inline]
+pub fn extend<'a>(bytes: &mut Vec<u8>, elements: impl Iterator<Item = Element<'a>>) {
+    let mut added = 0;
+    bytes.pop();
+    elements.for_each(|element| {
+        let at = bytes.len();
+        bytes.resize(at + element.size(), 0);
+        element.write(&mut bytes[at..]);
+        added += 1;
+    });
+    bytes.push(END);
+    recount(bytes, 0, added);
+}
+
 /// Replaces the `removed` elements that lie between two positions. The result must stay below 4 GB.
 #[inline]
 pub fn splice(bytes: &mut Vec<u8>, positions: Range<usize>, removed: usize, added: &[Element<'_>]) {
@@ -294,9 +309,14 @@ pub fn splice(bytes: &mut Vec<u8>, positions: Range<usize>, removed: usize, adde
         bytes.truncate(size);
     }
     added.iter().fold(positions.start, |at, element| at + element.write(&mut bytes[at..]));
+    recount(bytes, removed, added.len());
+}
+
+#[inline]
+fn recount(bytes: &mut [u8], removed: usize, added: usize) {
     let count = match u16::from_le_bytes([bytes[4], bytes[5]]) {
         UNCOUNTED => UNCOUNTED,
-        count => (usize::from(count) - removed + added.len()).try_into().unwrap_or(UNCOUNTED),
+        count => (usize::from(count) - removed + added).try_into().unwrap_or(UNCOUNTED),
     };
     write_header(bytes, count);
 }

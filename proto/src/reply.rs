@@ -225,6 +225,20 @@ impl Items<'_> {
         self.item()
     }
 
+    /// Writes a map's key and its value, which RESP2 nests in an array of their own.
+    pub fn nested_field(
+        &mut self,
+        key: &[u8],
+        value: impl FnOnce(Reply<'_>) -> Replied,
+    ) -> Replied {
+        match self.protocol {
+            Protocol::Resp2 => self.item().array(|pair| {
+                value(pair.field(key));
+            }),
+            Protocol::Resp3 => value(self.field(key)),
+        }
+    }
+
     /// Writes a map's key and returns the place for its value.
     pub fn field(&mut self, key: impl AsRef<[u8]>) -> Reply<'_> {
         self.item().bulk(key);

@@ -180,7 +180,7 @@ impl<'input> Source<'input> {
         }
     }
 
-    fn skip_lengths(&mut self, count: usize) -> Result<(), ReadError> {
+    pub fn skip_lengths(&mut self, count: usize) -> Result<(), ReadError> {
         (0..count).try_for_each(|_| self.length().map(drop))
     }
 

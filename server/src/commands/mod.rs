@@ -1,6 +1,7 @@
 //! The commands, by family. Adding one takes its declaration and handler, its name in its family's
 //! list, and a transcript in `tests/transcripts/`.
 
+mod bitmap;
 mod bounds;
 mod cluster;
 mod connection;
@@ -14,6 +15,7 @@ mod list;
 mod sampling;
 mod server;
 mod set;
+mod stream;
 mod string;
 
 use crate::command::Family;
@@ -24,6 +26,8 @@ pub static FAMILIES: &[Family] = &[
     hyperloglog::FAMILY,
     list::FAMILY,
     set::FAMILY,
+    bitmap::FAMILY,
+    stream::FAMILY,
     key::FAMILY,
     key::DATABASE_FAMILY,
     connection::FAMILY,

@@ -163,8 +163,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     live(&["slowlog-max-len", "commandlog-slow-execution-max-len"], "128"),
     live(&["stream-idmp-duration"], "100"),
     live(&["stream-idmp-maxsize"], "100"),
-    live(&["stream-node-max-bytes"], "4096"),
-    live(&["stream-node-max-entries"], "100"),
     startup(&["supervised"], "no"),
     startup(&["syslog-enabled"], "no"),
     startup(&["syslog-facility"], "local0"),

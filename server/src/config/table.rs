@@ -53,6 +53,10 @@ settings! {
         => hash_max_listpack_value: usize = "64", Memory(0, LONG), Live;
     /// The size beyond which a HyperLogLog takes its dense form.
     "hll-sparse-max-bytes" => hll_sparse_max_bytes: usize = "3000", Memory(0, LONG), Live;
+    /// The size at which a stream starts a new node; 0 for no limit.
+    "stream-node-max-bytes" => stream_node_max_bytes: usize = "4096", Memory(0, LONG), Live;
+    /// The number of entries at which a stream starts a new node; 0 for no limit.
+    "stream-node-max-entries" => stream_node_max_entries: usize = "100", Integer(0, LONG), Live;
 
     /// The folder for all data. It must exist.
     "dir" => dir: PathBuf = ".", Folder, Protected;

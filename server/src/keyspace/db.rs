@@ -175,10 +175,25 @@ impl<'a> Db<'a> {
         key: &[u8],
         edit: impl FnOnce(&mut Vec<u8>) -> T,
     ) -> Result<T, CommandError> {
+        self.update_string(key, |bytes| (edit(bytes), true))
+    }
+
+    /// As [`Self::edit_string`], for an edit that also says whether it changed anything. It must change
+    /// an empty string, since that may be a new key's.
+    #[inline]
+    pub fn update_string<T>(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Vec<u8>) -> (T, bool),
+    ) -> Result<T, CommandError> {
         let found = self.find(key);
         let place =
             found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
-        self.edit_bytes(found, place, edit).inspect(|_| self.note_changes(1))
+        let (result, changed) = self.edit_bytes(found, place, edit)?;
+        if changed {
+            self.note_changes(1);
+        }
+        Ok(result)
     }
 
     /// Changes a string in place if the key exists, and returns whether it does. `edit` says whether it

@@ -6,6 +6,7 @@
 pub mod hash;
 pub mod list;
 pub mod set;
+pub mod stream;
 
 use std::any::Any;
 
@@ -26,8 +27,12 @@ pub trait Collection: Large + Sized {
 pub type Loader = fn(ValueType, &mut Source<'_>, &Config) -> Result<Value, ReadError>;
 
 /// Which types each collection reads.
-const LOADERS: &[(&[ValueType], Loader)] =
-    &[(hash::RDB_TYPES, hash::load), (list::RDB_TYPES, list::load), (set::RDB_TYPES, set::load)];
+const LOADERS: &[(&[ValueType], Loader)] = &[
+    (hash::RDB_TYPES, hash::load),
+    (list::RDB_TYPES, list::load),
+    (set::RDB_TYPES, set::load),
+    (stream::RDB_TYPES, stream::load),
+];
 
 pub fn load(
     value_type: ValueType,

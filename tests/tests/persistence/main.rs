@@ -5,6 +5,7 @@ mod damage;
 mod peers;
 mod saving;
 mod snapshots;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -4,7 +4,7 @@ use slotraft_tests::tools;
 
 use super::*;
 
-fn peers() -> impl Iterator<Item = PathBuf> {
+pub fn peers() -> impl Iterator<Item = PathBuf> {
     [tools::redis_server(), tools::valkey_server()].into_iter().flatten()
 }
 
@@ -63,7 +63,7 @@ fn we_open_the_dump_of_redis() {
 fn a_type_that_we_lack_stops_start_up() {
     let Some(redis) = tools::redis_server() else { return };
     let mut server = Server::start_program(redis, &[]);
-    ask(&server, &["XADD", "stream", "*", "field", "value"]);
+    ask(&server, &["ARSET", "array", "0", "value"]);
     shut_down(&mut server, &["SAVE"]);
     server.set_program(tools::slotraft());
     let complaint = server.fail_to_start();

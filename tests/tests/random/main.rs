@@ -1,8 +1,10 @@
 //! Random commands, compared with Redis: a module for each family. `slotraft_tests::differential`
 //! says what is checked.
 
+mod bitmaps;
 mod hashes;
 mod hyperloglogs;
 mod lists;
 mod sets;
+mod streams;
 mod strings;

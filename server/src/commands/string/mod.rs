@@ -65,6 +65,26 @@ pub(super) fn string_of(entry: Option<&Entry>) -> Result<Option<&[u8]>, CommandE
     }
 }
 
+/// Makes room for a string to grow to `len`, with a thirty-second to spare. That keeps growth linear,
+/// where doubling would waste up to half of a large string.
+#[inline]
+fn make_room(string: &mut Vec<u8>, len: usize) {
+    if len > string.capacity() {
+        string.reserve_exact(len + len / 32 - string.len());
+    }
+}
+
+/// Fills a string with zeros up to `len`, and returns whether it was shorter.
+#[inline]
+pub(super) fn pad(string: &mut Vec<u8>, len: usize) -> bool {
+    let grows = string.len() < len;
+    if grows {
+        make_room(string, len);
+        string.resize(len, 0);
+    }
+    grows
+}
+
 /// Stores a string and logs a `SET` without conditions, or deletes the key if its deadline is due.
 fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
     if matches!(expiry, Expiry::At(deadline) if db.is_due(deadline)) {
@@ -83,5 +103,22 @@ fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
                 itoa::Buffer::new().format(deadline.0).as_bytes(),
             ]);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_growing_string_has_little_to_spare_and_seldom_moves() {
+        let (mut string, mut moves) = (vec![0; 1000], 0);
+        for len in (1000..1_250_000).step_by(100) {
+            let before = string.capacity();
+            pad(&mut string, len);
+            moves += usize::from(string.capacity() != before);
+            assert!(string.len() == len && string.capacity() <= len + len / 32);
+        }
+        assert!(moves < 250, "{moves}");
     }
 }

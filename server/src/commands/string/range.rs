@@ -1,7 +1,7 @@
 //! Reading and changing part of a string. A change that would make it longer than
 //! `proto-max-bulk-len` is refused before anything is allocated.
 
-use super::string_of;
+use super::{make_room, pad, string_of};
 use crate::command::*;
 use crate::keyspace::Db;
 
@@ -70,7 +70,10 @@ fn append(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, suffix) = (args.bytes()?, args.bytes()?);
     let len = string_of(db.peek(key))?.map_or(0, <[u8]>::len);
     let end = checked_end(db, len, suffix)?;
-    db.edit_string(key, |value| value.extend_from_slice(suffix))?;
+    db.edit_string(key, |value| {
+        make_room(value, end);
+        value.extend_from_slice(suffix);
+    })?;
     Ok(reply.count(end))
 }
 
@@ -93,7 +96,7 @@ fn setrange(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let end = checked_end(db, offset, patch)?;
     let len = len.max(end);
     db.edit_string(key, |value| {
-        value.resize(len, 0);
+        pad(value, len);
         value[offset..end].copy_from_slice(patch);
     })?;
     Ok(reply.count(len))

@@ -1,0 +1,161 @@
+//! Adding entries, and setting the counters that their ids follow from.
+
+use slotraft_proto::time::UnixMillis;
+
+use super::effects::log;
+use super::trim::{ExactTrim, REFERENCES, TRIM, TrimOptions};
+use super::{KEY, NO_KEY, edit, ids, stream_of};
+use crate::command::*;
+use crate::keyspace::Db;
+use crate::types::stream::{Id, MAX_SIZE, Stream};
+
+const ZERO_ID: CommandError =
+    CommandError::fixed("ERR The ID specified in XADD must be greater than 0-0");
+const OLD_ID: CommandError = CommandError::fixed(
+    "ERR The ID specified in XADD is equal or smaller than the target stream top item",
+);
+const NO_IDS_LEFT: CommandError = CommandError::fixed(
+    "ERR The stream has exhausted the last possible ID, unable to add more items",
+);
+const TOO_LARGE: CommandError = CommandError::fixed("ERR Elements are too large to be stored");
+const IDEMPOTENT: CommandError = CommandError::fixed(
+    "ERR IDMP and IDMPAUTO are not supported: snapshots have no place for producers' ids",
+);
+const NEGATIVE_ADDED: CommandError = CommandError::fixed("ERR entries_added must be positive");
+const TOO_FEW_ADDED: CommandError = CommandError::fixed(
+    "ERR The entries_added specified in XSETID is smaller than the target stream length",
+);
+
+/// The most that a listpack adds to an element's bytes.
+const ELEMENT_OVERHEAD: usize = 10;
+
+pub const XADD: Command = Command::new("xadd", xadd)
+    .summary("Appends an entry to a stream, and may trim it.")
+    .since("5.0.0")
+    .arity(Arity::AtLeast(5))
+    .flags(&[Flag::Write, Flag::DenyOom, Flag::Fast])
+    .acl(&[Acl::Stream])
+    .keys(&[KeySpec::at(1, &[KeyUse::Rw, KeyUse::Update])])
+    .tips(&["nondeterministic_output"])
+    .args(&[
+        KEY,
+        Arg::token("NOMKSTREAM").optional(),
+        REFERENCES,
+        TRIM.optional(),
+        Arg::one_of("id-selector", &[Arg::token("*"), Arg::string("id")]),
+        Arg::block("data", &[Arg::string("field"), Arg::string("value")]).multiple(),
+    ]);
+
+fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let (key, config, now) = (args.bytes()?, db.config(), db.now());
+    let (mut options, mut creates) = (TrimOptions::default(), true);
+    let wanted = loop {
+        if args.keyword("*") || args.is_empty() {
+            break NewId::Clock;
+        } else if args.keyword("NOMKSTREAM") {
+            creates = false;
+        } else if args.keyword("IDMP") || args.keyword("IDMPAUTO") {
+            return Err(IDEMPOTENT);
+        } else if !options.take(&mut args)? {
+            break NewId::parse(args.bytes()?)?;
+        }
+    };
+    let (trim, fields) = (options.finish(config)?, args);
+    if fields.is_empty() || fields.len() % 2 == 1 {
+        return Err(CommandError::arity("xadd"));
+    } else if wanted == NewId::Given(Id::MIN) {
+        return Err(ZERO_ID);
+    } else if !creates && db.inspect::<Stream>(key)?.is_none() {
+        return Ok(reply.null());
+    }
+    let (id, exact) = edit(db, key, |stream, changes| {
+        let id = wanted.after(stream.entries.last_id, now)?;
+        if fields.clone().map(|field| field.len() + ELEMENT_OVERHEAD).sum::<usize>() > MAX_SIZE {
+            return Err(TOO_LARGE);
+        }
+        stream.entries.push(id, fields.clone(), config);
+        *changes = 1;
+        Ok((id.text(), trim.and_then(|trim| ExactTrim::of(trim, stream.trim(trim)))))
+    })?;
+    if wanted == NewId::Clock || trim.is_some() {
+        let head = [b"XADD", key].into_iter().chain(exact.iter().flat_map(ExactTrim::words));
+        log(db, head.chain([id.as_ref()]).chain(fields.map(|field| -> &[u8] { field })));
+    }
+    Ok(reply.bulk(id))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NewId {
+    Clock,
+    /// The next one of this millisecond.
+    Within(u64),
+    Given(Id),
+}
+
+impl NewId {
+    fn parse(text: &[u8]) -> Result<NewId, CommandError> {
+        match text.strip_suffix(b"-*") {
+            Some(ms) if !ms.contains(&b'-') => Ok(NewId::Within(ids::exact(ms)?.ms)),
+            _ => ids::exact(text).map(NewId::Given),
+        }
+    }
+
+    fn after(self, last: Id, now: UnixMillis) -> Result<Id, CommandError> {
+        let next = last.next().ok_or(NO_IDS_LEFT)?;
+        match self {
+            NewId::Clock => Ok(next.max(Id { ms: now.0 as u64, seq: 0 })),
+            NewId::Within(ms) if ms >= next.ms => Ok(next.max(Id { ms, seq: 0 })),
+            NewId::Given(id) if id >= next => Ok(id),
+            _ => Err(OLD_ID),
+        }
+    }
+}
+
+pub const XSETID: Command = Command::new("xsetid", xsetid)
+    .summary("Sets a stream's last id, and the counters that the lag of its groups follows from.")
+    .since("5.0.0")
+    .arity(Arity::AtLeast(3))
+    .flags(&[Flag::Write, Flag::DenyOom, Flag::Fast])
+    .acl(&[Acl::Stream])
+    .keys(&[KeySpec::at(1, &[KeyUse::Rw, KeyUse::Update])])
+    .args(&[
+        KEY,
+        Arg::string("last-id"),
+        Arg::integer("entries-added").after("ENTRIESADDED").optional(),
+        Arg::string("max-deleted-id").after("MAXDELETEDID").optional(),
+    ]);
+
+fn xsetid(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let (key, id) = (args.bytes()?, ids::exact(args.bytes()?)?);
+    let too_small = |than| {
+        CommandError::general(format_args!("The ID specified in XSETID is smaller than {than}"))
+    };
+    let (mut added, mut max_deleted) = (None, Id::MIN);
+    while !args.is_empty() {
+        if args.keyword("ENTRIESADDED") {
+            added = Some(Some(args.integer()?).filter(|&added| added >= 0).ok_or(NEGATIVE_ADDED)?);
+        } else if args.keyword("MAXDELETEDID") {
+            max_deleted = ids::exact(args.bytes()?)?;
+            if id < max_deleted {
+                return Err(too_small("the provided max_deleted_entry_id"));
+            }
+        } else {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    let entries = &stream_of(db.inspect(key)?).ok_or(NO_KEY)?.entries;
+    if id < entries.max_deleted {
+        return Err(too_small("current max_deleted_entry_id"));
+    } else if entries.has_any_after(id) {
+        return Err(too_small("the target stream top item"));
+    } else if added.is_some_and(|added| added < entries.len() as i64) {
+        return Err(TOO_FEW_ADDED);
+    }
+    edit(db, key, |Stream { entries, .. }, changes| {
+        (entries.last_id, entries.added, *changes) = (id, added.unwrap_or(entries.added), 1);
+        if max_deleted != Id::MIN {
+            entries.max_deleted = max_deleted;
+        }
+        Ok(reply.ok())
+    })
+}

@@ -1,0 +1,175 @@
+//! Streams in RDB files: the nodes, the counters, and each group with its pending entries and consumers.
+//!
+//! Redis's later layouts add two things that ours has no place for. What it remembers of idempotent
+//! producers is skipped. Entries that `XNACK` left without an owner go to a consumer with an empty name,
+//! which is how Redis shows them, and stay ready to be claimed.
+
+use std::collections::BTreeMap;
+
+use slotraft_proto::rdb::{Encoder, ReadError, Source, ValueType};
+use slotraft_proto::time::UnixMillis;
+
+use super::node::Node;
+use super::{Delivery, Entries, Group, Id, Stream};
+use crate::config::Config;
+use crate::value::Value;
+
+const WITH_PRODUCERS: ValueType = ValueType(26);
+const WITH_UNOWNED: ValueType = ValueType(27);
+pub const RDB_TYPES: &[ValueType] = &[ValueType::STREAM_LISTPACKS_3, WITH_PRODUCERS, WITH_UNOWNED];
+
+/// Stands for a count or a time that there is none of.
+const NONE: i64 = -1;
+
+pub(super) fn save(Stream { entries, groups }: &Stream, out: &mut Encoder) {
+    let mut pack = vec![];
+    out.length(entries.nodes.len() as u64);
+    for (&base, node) in &entries.nodes {
+        node.save(&mut pack);
+        out.string(&raw(base));
+        out.string(&pack);
+    }
+    out.length(entries.len() as u64);
+    for id in [entries.last_id, entries.first_id(), entries.max_deleted] {
+        save_id(id, out);
+    }
+    out.length(entries.added as u64);
+    out.length(groups.len() as u64);
+    for (name, group) in groups {
+        out.string(name);
+        save_group(group, out);
+    }
+}
+
+fn save_group(group: &Group, out: &mut Encoder) {
+    save_id(group.last_id, out);
+    out.length(group.entries_read.unwrap_or(NONE) as u64);
+    out.length(group.pending().len() as u64);
+    for (&id, pending) in group.pending() {
+        out.raw(&raw(id));
+        out.raw(&pending.delivery.time.0.to_le_bytes());
+        out.length(pending.delivery.count as u64);
+    }
+    out.length(group.consumers().len() as u64);
+    for consumer in group.consumers() {
+        out.string(consumer.name());
+        out.raw(&consumer.seen.0.to_le_bytes());
+        out.raw(&consumer.active.map_or(NONE, |time| time.0).to_le_bytes());
+        out.length(consumer.pending().len() as u64);
+        consumer.pending().iter().for_each(|&id| out.raw(&raw(id)));
+    }
+}
+
+fn save_id(id: Id, out: &mut Encoder) {
+    out.length(id.ms);
+    out.length(id.seq);
+}
+
+fn raw(id: Id) -> [u8; 16] {
+    u128::from(id).to_be_bytes()
+}
+
+pub fn load(layout: ValueType, source: &mut Source<'_>, _: &Config) -> Result<Value, ReadError> {
+    let mut stream = Stream { entries: load_entries(source)?, ..Stream::default() };
+    for _ in 0..source.length()? {
+        let (name, group) = (source.owned_string()?, load_group(layout, source)?);
+        let is_new = stream.groups.insert(name.into(), group).is_none();
+        require(is_new, "two groups with one name", source)?;
+    }
+    if layout != ValueType::STREAM_LISTPACKS_3 {
+        skip_producers(source)?;
+    }
+    Ok(Value::Large(Box::new(stream)))
+}
+
+fn load_entries(source: &mut Source<'_>) -> Result<Entries, ReadError> {
+    let (mut entries, mut newest) = (Entries::default(), None);
+    for _ in 0..source.length()? {
+        let (base, pack) = (source.owned_string()?, source.listpack()?);
+        let base = base.try_into().ok().map(|raw| Id::from(u128::from_be_bytes(raw)));
+        let node = base.and_then(|base| Some((base, Node::load(base, pack)?)));
+        let (base, node) = node.ok_or_else(|| source.error("a stream has an invalid node"))?;
+        let Some(last) = node.entries().next_back() else { continue };
+        require(newest.replace(last.id) < Some(base), "nodes out of order", source)?;
+        entries.len += node.live();
+        entries.nodes.insert(base, node);
+    }
+    let (len, last_id, _first_id) = (source.length()?, load_id(source)?, load_id(source)?);
+    require(len == entries.len as u64, "the wrong length", source)?;
+    require(newest <= Some(last_id), "an entry past its last id", source)?;
+    let (max_deleted, added) = (load_id(source)?, source.length()? as i64);
+    Ok(Entries { last_id, max_deleted, added, ..entries })
+}
+
+fn load_group(layout: ValueType, source: &mut Source<'_>) -> Result<Group, ReadError> {
+    let (last_id, entries_read) = (load_id(source)?, source.length()? as i64);
+    let mut group = Group::new(last_id, (entries_read >= 0).then_some(entries_read));
+    let mut unowned = BTreeMap::new();
+    for _ in 0..source.length()? {
+        let (id, time) = (load_raw_id(source)?, load_time(source)?);
+        let count = source.length()?.try_into().unwrap_or(i64::MAX);
+        let is_new = unowned.insert(id, Delivery { time, count }).is_none();
+        require(is_new, "an id that is pending twice", source)?;
+    }
+    for _ in 0..source.length()? {
+        let (name, seen, active) = (source.owned_string()?, load_time(source)?, load_time(source)?);
+        require(group.see(&name, seen), "two consumers with one name", source)?;
+        group.consumer_mut(&name).expect("it was seen").active =
+            (active.0 != NONE).then_some(active);
+        load_owned(&name, &mut group, &mut unowned, source)?;
+    }
+    if layout == WITH_UNOWNED {
+        if !unowned.is_empty() && group.consumer(b"").is_none() {
+            group.see(b"", UnixMillis(0));
+        }
+        load_owned(b"", &mut group, &mut unowned, source)?;
+    }
+    require(unowned.is_empty(), "a pending id without a consumer", source)?;
+    Ok(group)
+}
+
+/// Reads a list of ids, and moves each from `unowned` to a consumer.
+fn load_owned(
+    consumer: &[u8],
+    group: &mut Group,
+    unowned: &mut BTreeMap<Id, Delivery>,
+    source: &mut Source<'_>,
+) -> Result<(), ReadError> {
+    for _ in 0..source.length()? {
+        let id = load_raw_id(source)?;
+        let Some(delivery) = unowned.remove(&id) else {
+            return require(false, "a consumer with an id that is not pending for it", source);
+        };
+        group.deliver(id, consumer, delivery);
+    }
+    Ok(())
+}
+
+/// Two limits, then each producer with its messages and their ids, then two counters.
+fn skip_producers(source: &mut Source<'_>) -> Result<(), ReadError> {
+    source.skip_lengths(2)?;
+    for _ in 0..source.length()? {
+        source.owned_string()?;
+        for _ in 0..source.length()? {
+            source.owned_string()?;
+            load_id(source)?;
+        }
+    }
+    source.skip_lengths(2)
+}
+
+fn load_id(source: &mut Source<'_>) -> Result<Id, ReadError> {
+    Ok(Id { ms: source.length()?, seq: source.length()? })
+}
+
+fn load_raw_id(source: &mut Source<'_>) -> Result<Id, ReadError> {
+    Ok(u128::from_be_bytes(source.array()?).into())
+}
+
+fn load_time(source: &mut Source<'_>) -> Result<UnixMillis, ReadError> {
+    Ok(UnixMillis(i64::from_le_bytes(source.array()?)))
+}
+
+fn require(sound: bool, fault: &str, source: &Source<'_>) -> Result<(), ReadError> {
+    if sound { Ok(()) } else { Err(source.error(format_args!("a stream has {fault}"))) }
+}
