@@ -2,6 +2,7 @@
 
 pub mod aof;
 pub mod double;
+pub mod geo;
 pub mod glob;
 pub mod hyperloglog;
 pub mod listpack;

@@ -67,6 +67,20 @@ pub fn as_whole(value: f64) -> Option<i64> {
     (value.abs() <= MAX_WHOLE && value as i64 as f64 == value).then_some(value as i64)
 }
 
+/// C's `%.17g`, which is how `ZSCAN` prints the scores of a large set.
+pub fn with_17_digits(value: f64) -> String {
+    if !value.is_finite() || value.abs() < 1e17 && as_whole(value).is_some() {
+        return format!("{value:.0}");
+    }
+    let scientific = format!("{value:.16e}");
+    let (digits, exponent) = scientific.split_once('e').expect("the format has an exponent");
+    let trimmed = |text: &str| text.trim_end_matches('0').trim_end_matches('.').to_owned();
+    match exponent.parse::<i32>().expect("an exponent is a number") {
+        exponent @ -4..16 => trimmed(&format!("{value:.*}", (16 - exponent) as usize)),
+        exponent => format!("{}e{exponent:+03}", trimmed(digits)),
+    }
+}
+
 /// A printed double.
 #[derive(Default)]
 pub struct Text {
@@ -138,6 +152,14 @@ mod tests {
         let odd = "5e+18 1e-7 1.2345678e-4 5e-324 99999999999999990000000 123456789012345680000";
         for text in plain.split(' ').chain(odd.split(' ')) {
             assert_eq!(Text::of(parse(text.as_bytes()).unwrap()).as_bytes(), text.as_bytes());
+        }
+    }
+
+    #[test]
+    fn prints_17_digits_as_c_does() {
+        let texts = "-inf 30 2.5 0.10000000000000001 0.0001 1.4999999999999999e-07 1e+17 -1e+100";
+        for text in texts.split(' ').chain(["18318693721178112"]) {
+            assert_eq!(with_17_digits(text.parse().unwrap()), text);
         }
     }
 

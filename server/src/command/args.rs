@@ -64,6 +64,20 @@ impl<'a> Args<'a> {
         found
     }
 
+    /// As [`Self::keyword`], and sets `flag` if it is.
+    #[inline]
+    pub fn flag(&mut self, keyword: &str, flag: &mut bool) -> bool {
+        let found = self.keyword(keyword);
+        *flag |= found;
+        found
+    }
+
+    /// Takes the next argument if it is one of these keywords, and gives what it stands for.
+    #[inline]
+    pub fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(keyword, _)| self.keyword(keyword)).map(|&(_, meaning)| meaning)
+    }
+
     /// Any argument that is left is a syntax error.
     pub fn end(&self) -> Result<(), CommandError> {
         if self.is_empty() { Ok(()) } else { Err(CommandError::SYNTAX) }

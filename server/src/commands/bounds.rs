@@ -11,6 +11,7 @@ const NOT_NEGATABLE: CommandError = CommandError::fixed(
 const NEGATIVE: CommandError = CommandError::fixed("ERR value is out of range, must be positive");
 const NO_KEYS: CommandError = CommandError::fixed("ERR numkeys should be greater than 0");
 const NO_COUNT: CommandError = CommandError::fixed("ERR count should be greater than 0");
+pub const NEGATIVE_LIMIT: CommandError = CommandError::fixed("ERR LIMIT can't be negative");
 
 /// A negative index counts from the end.
 #[inline]

@@ -8,6 +8,7 @@ mod connection;
 mod cursor;
 #[cfg(test)]
 mod docs;
+mod geo;
 mod hash;
 mod hyperloglog;
 mod key;
@@ -15,6 +16,7 @@ mod list;
 mod sampling;
 mod server;
 mod set;
+mod sorted_set;
 mod stream;
 mod string;
 
@@ -28,6 +30,8 @@ pub static FAMILIES: &[Family] = &[
     set::FAMILY,
     bitmap::FAMILY,
     stream::FAMILY,
+    sorted_set::FAMILY,
+    geo::FAMILY,
     key::FAMILY,
     key::DATABASE_FAMILY,
     connection::FAMILY,

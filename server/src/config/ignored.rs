@@ -192,8 +192,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     live(&["use-exit-on-panic"], "no"),
     live(&["vset-force-single-threaded-execution"], "no"),
     live(&["watchdog-period"], "0"),
-    live(&["zset-max-listpack-entries", "zset-max-ziplist-entries"], "128"),
-    live(&["zset-max-listpack-value", "zset-max-ziplist-value"], "64"),
     // Retired, but still accepted in files.
     startup(&["events-per-io-thread"], "2"),
     startup(&["io-threads-do-reads"], "no"),

@@ -88,6 +88,12 @@ settings! {
     "set-max-listpack-entries" => set_max_listpack_entries: usize = "128", Integer(0, LONG), Live;
     /// The longest member that a packed set takes.
     "set-max-listpack-value" => set_max_listpack_value: usize = "64", Integer(0, LONG), Live;
+    /// The most members that a sorted set may have and stay packed.
+    "zset-max-listpack-entries" | "zset-max-ziplist-entries"
+        => zset_max_listpack_entries: usize = "128", Integer(0, LONG), Live;
+    /// The longest member that a packed sorted set may have.
+    "zset-max-listpack-value" | "zset-max-ziplist-value"
+        => zset_max_listpack_value: usize = "64", Memory(0, LONG), Live;
 
     /// The least severe messages to print.
     "loglevel" => loglevel: LogLevel = "notice", LOG_LEVELS, Live;

@@ -6,6 +6,7 @@
 pub mod hash;
 pub mod list;
 pub mod set;
+pub mod sorted_set;
 pub mod stream;
 
 use std::any::Any;
@@ -32,6 +33,7 @@ const LOADERS: &[(&[ValueType], Loader)] = &[
     (list::RDB_TYPES, list::load),
     (set::RDB_TYPES, set::load),
     (stream::RDB_TYPES, stream::load),
+    (sorted_set::RDB_TYPES, sorted_set::load),
 ];
 
 pub fn load(

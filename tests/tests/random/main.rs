@@ -2,9 +2,11 @@
 //! says what is checked.
 
 mod bitmaps;
+mod geo;
 mod hashes;
 mod hyperloglogs;
 mod lists;
 mod sets;
+mod sorted_sets;
 mod streams;
 mod strings;

@@ -11,7 +11,6 @@ use crate::types::set::algebra::{Operands, difference, intersection, union};
 
 const TOO_FEW_KEYS: CommandError =
     CommandError::fixed("ERR Number of keys can't be greater than number of args");
-const NEGATIVE_LIMIT: CommandError = CommandError::fixed("ERR LIMIT can't be negative");
 
 const KEYS: Arg = Arg::key("key").multiple();
 
@@ -127,7 +126,7 @@ pub const SINTERCARD: Command = Command::new("sintercard", sintercard)
 fn sintercard(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (keys, mut limit) = (bounds::counted_keys(&mut args, TOO_FEW_KEYS)?, usize::MAX);
     while args.keyword("LIMIT") {
-        limit = bounds::limit(&mut args, NEGATIVE_LIMIT)?;
+        limit = bounds::limit(&mut args, bounds::NEGATIVE_LIMIT)?;
     }
     args.end()?;
     Ok(reply.count(intersection(db.read_all(keys)?).take(limit).count()))
