@@ -2,6 +2,7 @@
 //! suspended: a lease must run out even if its holder sleeps through it.
 
 use std::ops::Add;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -36,5 +37,23 @@ impl Add<Duration> for Moment {
 
     fn add(self, duration: Duration) -> Moment {
         Moment(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// Lets other threads see how long one thread's current operation has been running.
+#[derive(Default)]
+pub struct Activity(AtomicU64);
+
+impl Activity {
+    pub fn during<T>(&self, operation: impl FnOnce() -> T) -> T {
+        self.0.store(Moment::now().0, Relaxed);
+        let result = operation();
+        self.0.store(Moment::PAST.0, Relaxed);
+        result
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        let started = Some(Moment(self.0.load(Relaxed))).filter(|&started| started != Moment::PAST);
+        started.map_or(Duration::ZERO, |started| Moment::now().since(started))
     }
 }

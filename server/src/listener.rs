@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use crate::config::Config;
@@ -16,6 +17,8 @@ const PROTECTED: &str = "-DENIED slotraft is running in protected mode, and acce
     from its own machine. If this network is safe from strangers, run CONFIG SET protected-mode no \
     from that machine, or start the server with --protected-mode no.\r\n";
 const FULL: &str = "-ERR max number of clients reached\r\n";
+/// File descriptors that clients may not take. A node that cannot open its own files has to stop.
+const RESERVED_FILES: u64 = 128;
 /// How long to pause after a failed accept, which usually means no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -112,7 +115,31 @@ fn refusal(config: &Config, peer: SocketAddr, clients: usize) -> Option<&'static
     if config.protected_mode && !slotraft_cluster::is_same_machine(peer) {
         return Some(PROTECTED);
     }
-    (clients >= config.maxclients).then_some(FULL)
+    (clients >= config.maxclients.min(room_for_clients())).then_some(FULL)
+}
+
+fn room_for_clients() -> usize {
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |files| files.saturating_sub(RESERVED_FILES) as usize)
+}
+
+/// Raises the limit on open files as far as `clients` need, and the system allows.
+pub fn make_room_for(clients: usize) {
+    if room_for_clients() >= clients {
+        return;
+    }
+    let (wanted, maximum) = (clients as u64 + RESERVED_FILES, getrlimit(Resource::Nofile).maximum);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: Some(wanted.min(maximum.unwrap_or(wanted))), maximum },
+    );
+    let room = room_for_clients();
+    if room < clients {
+        tracing::warn!(
+            "The limit on open files allows only {room} clients, not `maxclients` ({clients})"
+        );
+    }
 }
 
 #[cfg(test)]

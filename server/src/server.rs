@@ -66,6 +66,7 @@ impl Server {
         self.settings.set(pairs, |config| {
             self.logging.set_level(config.loglevel);
             self.shard.tune(tuning(config));
+            crate::listener::make_room_for(config.maxclients);
             Ok(())
         })?;
         self.config_version.fetch_add(1, Release);

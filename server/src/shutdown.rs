@@ -49,20 +49,25 @@ impl Server {
         }
 
         let (server, save) = (self.clone(), how.save.unwrap_or(!config.save.is_empty()));
+        let appendonly = config.appendonly;
         let saved = tokio::task::spawn_blocking(move || {
-            let rewrite = server.shard.aof_status().needs_base;
-            let jobs =
-                [(Job::Rewrite, rewrite), (Job::Save, save)].into_iter().filter(|(_, due)| *due);
-            match jobs.map(|(job, _)| server.run_job(job)).find_map(Result::err) {
-                // What such a snapshot lacks was never acknowledged, or is in the AOF or on a peer.
-                Some(error) if error.kind() != io::ErrorKind::Interrupted && !how.force => {
+            let jobs = [(Job::Rewrite, server.shard.aof_status().needs_base), (Job::Save, save)];
+            for (job, _) in jobs.into_iter().filter(|(_, due)| *due) {
+                // A snapshot that shows uncommitted writes is dropped. That loses nothing if the AOF or a
+                // primary has the rest.
+                let has_other_copy = || {
+                    server.shard.view().is_replica()
+                        || (appendonly && !server.shard.aof_status().needs_base)
+                };
+                match server.run_job(job) {
                     Err(error)
-                }
-                _ => {
-                    server.shard.close();
-                    Ok(())
+                        if error.kind() == io::ErrorKind::Interrupted && has_other_copy() => {}
+                    Err(error) if !how.force => return Err(error),
+                    _ => {}
                 }
             }
+            server.shard.close();
+            Ok(())
         });
         if let Err(error) = saved.await.unwrap_or_else(|error| Err(error.into())) {
             tracing::warn!("Not shutting down, because the data could not be saved");

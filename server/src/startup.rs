@@ -10,13 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slotraft_cluster::{Address, Cluster, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Settings};
 use crate::keyspace::{Journal, Keyspace, expire_due_keys};
-use crate::listener::{Bound, accept_clients};
+use crate::listener::{Bound, accept_clients, make_room_for};
 use crate::logging::Logging;
 use crate::server::{Server, tuning};
 use crate::shutdown::Shutdown;
@@ -26,8 +25,6 @@ use crate::worker::Worker;
 
 /// Set for the copy of the process that `daemonize` starts.
 const DAEMON_MARK: &str = "SLOTRAFT_DAEMON";
-/// File descriptors for files and peers, beyond those of clients.
-const RESERVED_FILES: u64 = 256;
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
 const JOB_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -57,7 +54,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     let config = settings.current();
     let _folder_lock = lock_folder(&config.dir)?;
     announce(&settings);
-    allow_open_files(config.maxclients as u64 + RESERVED_FILES);
+    make_room_for(config.maxclients);
     let client_sockets = Bound::new(&config, config.port)?;
     let bus_sockets =
         config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
@@ -168,19 +165,6 @@ fn announce(settings: &Settings) {
     tracing::info!("Durability: {}", guarantees.durability);
     if let Some(failover) = guarantees.failover {
         tracing::info!("Failover: {failover}");
-    }
-}
-
-fn allow_open_files(wanted: u64) {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let allowed = maximum.map_or(wanted, |maximum| maximum.min(wanted));
-    if current.is_some_and(|current| current < wanted)
-        && (setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), maximum }).is_err()
-            || allowed < wanted)
-    {
-        tracing::warn!(
-            "`maxclients` needs {wanted} open files, which is above this process's limit"
-        );
     }
 }
 

@@ -104,7 +104,8 @@ impl Cluster {
             let (shard, view) = (&cluster.shard, cluster.shard.view());
             let record =
                 view.my_shard().filter(|_| view.is_replica()).ok_or(AdminError::NotReplica)?;
-            if !record.in_sync.contains(&cluster.me) || shard.condition().suspect {
+            if !record.in_sync.contains(&cluster.me) || cluster.heartbeat.borrow().condition.suspect
+            {
                 return Err(AdminError::NotInSync);
             } else if force {
                 shard.step(Event::ForceFailover);

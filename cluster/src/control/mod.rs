@@ -15,6 +15,7 @@ mod watch;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use slotraft_proto::slot::SlotSet;
@@ -83,7 +84,7 @@ impl Cluster {
         }
         // Stores the new boot number before any peer can hear it.
         shard.step(Event::Tune(tuning));
-        let (condition, suspicions) = (shard.condition(), Default::default());
+        let (condition, suspicions) = (shard.condition(Duration::ZERO), Default::default());
         let cluster = Arc::new(Cluster {
             me,
             address,

@@ -72,13 +72,17 @@ impl Cluster {
             .filter(|&&node| node != self.me && voters.contains(&topology.nodes[&node].raft_id));
         // One crash should not cost two elections, so a replica is the better leader.
         let successor = other_voters.min_by_key(|&&node| leads_data(node));
-        let retiring = self.heartbeat.borrow().condition.retiring;
+        let condition = self.heartbeat.borrow().condition;
         // openraft lets a leader that has lost its vote go on leading.
-        let must_go = retiring || !voters.contains(&group.identity.raft_id);
+        let must_go =
+            condition.retiring || condition.disk_hung || !voters.contains(&group.identity.raft_id);
         let successor = successor
             .filter(|&&node| must_go || (calm && leads_data(self.me) && !leads_data(node)));
 
-        if roster.changing {
+        if let Some(node) = successor.filter(|_| condition.disk_hung) {
+            // Every other step would wait for the disk.
+            group.pass_leadership(topology.nodes[node].raft_id).await?;
+        } else if roster.changing {
             group.set_voters(roster.voters).await?;
         } else if !members.is_empty() {
             group.add_learners(members).await?;

@@ -95,7 +95,11 @@ impl Cluster {
             self.shard.set_slots(open_slots);
         }
         self.shard.step(Event::Tick(observation));
-        self.publish(Heartbeat { condition: self.shard.condition(), suspicions, applied_index });
+        self.publish(Heartbeat {
+            condition: self.shard.condition(group.disk_wait()),
+            suspicions,
+            applied_index,
+        });
 
         watch
             .senders

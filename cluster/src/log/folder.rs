@@ -11,6 +11,9 @@ use crate::options::Options;
 
 const BASE_SUFFIX: &str = ".base.rdb";
 const INCREMENT_SUFFIX: &str = ".incr.aof";
+/// Exists until the first manifest does. It says that files without one are leftovers, not a log whose
+/// manifest was lost.
+const STARTING_MARK: &str = "starting";
 
 pub struct Folder {
     path: PathBuf,
@@ -48,15 +51,8 @@ impl Folder {
 
     /// A log file that may hold data although no manifest lists it.
     pub(super) fn stray_log(&self) -> Option<PathBuf> {
-        // A crash during the very first start leaves at most these, with a label but no data.
-        const LABEL_SIZE: u64 = 128;
-        let first =
-            [BASE_SUFFIX, INCREMENT_SUFFIX].map(|suffix| self.path_of(&self.part(1, suffix)));
-        let is_leftover = |path: &PathBuf| {
-            first.contains(path) && path.metadata().is_ok_and(|it| it.len() <= LABEL_SIZE)
-        };
         let paths = self.path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.filter(|path| !is_leftover(path)).find(|path| {
+        paths.filter(|_| !self.path.join(STARTING_MARK).exists()).find(|path| {
             let name = path.to_string_lossy();
             name.ends_with(BASE_SUFFIX) || name.ends_with(INCREMENT_SUFFIX)
         })
@@ -83,6 +79,9 @@ impl Folder {
 
     pub(super) fn new_increment(&mut self) -> io::Result<Part> {
         files::create_dir(&self.path)?;
+        if !self.manifest_path().exists() {
+            files::replace(&self.path.join(STARTING_MARK), b"")?;
+        }
         self.last_sequence += 1;
         Ok(self.part(self.last_sequence, INCREMENT_SUFFIX))
     }
@@ -105,8 +104,9 @@ impl Folder {
         files::sweep(&self.path, |name| {
             let suffix = name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('.'));
             let suffix = suffix.map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
-            matches!(suffix, Some(BASE_SUFFIX | INCREMENT_SUFFIX))
-                && self.manifest.parts().all(|part| part.name != name)
+            name == STARTING_MARK
+                || matches!(suffix, Some(BASE_SUFFIX | INCREMENT_SUFFIX))
+                    && self.manifest.parts().all(|part| part.name != name)
         })
     }
 

@@ -95,8 +95,9 @@ fn recover_aof(folder: Folder, backlog_size: u64, store: &dyn Store) -> io::Resu
     }
     folder.commit()?;
     let part = folder.manifest.increments[scan.index].clone();
-    let writer = Some(Writer::resume(folder, stamp, &part, boundaries)?);
-    Ok(Recovered { log, writer, from_aof: true, dropped_tail })
+    let mut writer = Writer::resume(folder, stamp, &part, boundaries)?;
+    writer.mark_end(false)?;
+    Ok(Recovered { log, writer: Some(writer), from_aof: true, dropped_tail })
 }
 
 impl Parts {
@@ -159,12 +160,15 @@ struct Increment {
     /// Where the last valid batch ends, in `buffer` and in the file.
     start: usize,
     end: Boundary,
+    /// Whether the mark there is that of a clean stop.
+    closed: bool,
 }
 
 impl Increment {
     fn open(sequence: u64, path: PathBuf, file: File, salt: u32) -> io::Result<Increment> {
         let end = Boundary { position: Position::default(), sequence, byte: 0, chain: 0 };
-        let mut increment = Increment { path, file, salt, buffer: vec![], start: 0, end };
+        let mut increment =
+            Increment { path, file, salt, buffer: vec![], start: 0, end, closed: false };
         increment.read_more()?;
         let opening = Mark::parse(salt, &increment.buffer);
         let (mark, _) = opening.ok_or_else(|| increment.damaged("no opening mark"))?;
@@ -200,7 +204,7 @@ impl Increment {
             return Ok(None);
         }
         let batch = Batch { end: position(mark), entries: Bytes::copy_from_slice(entries) };
-        self.start += len + mark_len;
+        (self.start, self.closed) = (self.start + len + mark_len, mark.closes);
         let byte = self.end.byte + (len + mark_len) as u64;
         self.end = Boundary { position: batch.end, byte, chain: mark.chain, ..self.end };
         Ok(Some((batch, mark, self.end)))
@@ -210,7 +214,10 @@ impl Increment {
     fn check_tail(&mut self) -> io::Result<bool> {
         while self.read_more()? {}
         let tail = &self.buffer[self.start..];
-        if Mark::search(self.salt, tail).any(|mark| mark.synced > self.end.position.offset.0) {
+        if self.closed && tail.starts_with(b"*") {
+            return Err(self.damaged("another server has appended commands: have it SAVE, and start from that snapshot alone"));
+        } else if Mark::search(self.salt, tail).any(|mark| mark.synced > self.end.position.offset.0)
+        {
             return Err(self.damaged("a batch that had been synced is damaged"));
         }
         let torn = tail.iter().rposition(|&byte| byte != 0).map(|last| last + 1);

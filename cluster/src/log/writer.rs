@@ -124,13 +124,13 @@ impl Writer {
         } else {
             self.gathered.extend_from_slice(&batch.entries);
         }
-        self.mark(batch.end, Mark::chain(self.last().chain, &batch.entries));
+        self.mark(batch.end, Mark::chain(self.last().chain, &batch.entries), false);
         Ok(())
     }
 
-    fn mark(&mut self, position: Position, chain: u32) {
+    fn mark(&mut self, position: Position, chain: u32, closes: bool) {
         let (epoch, end, synced) = (position.epoch.0, position.offset.0, self.synced.0);
-        let mark = Mark { epoch, end, committed: self.committed.0.min(end), synced, chain };
+        let mark = Mark { epoch, end, committed: self.committed.0.min(end), synced, chain, closes };
         mark.write(self.salt, &mut self.gathered);
         let byte = self.flushed_bytes + self.gathered.len() as u64;
         self.boundaries.push_back(Boundary { position, byte, chain, ..self.last() });
@@ -221,7 +221,7 @@ impl Writer {
 
     fn open_increment(&mut self, part: Part, stamp: Stamp, carried: &[Batch]) -> io::Result<()> {
         (self.flushed_bytes, self.prepared_bytes, self.synced) = (0, 0, stamp.position.offset);
-        self.mark(stamp.position, 0);
+        self.mark(stamp.position, 0, false);
         carried.iter().try_for_each(|batch| self.append(batch))?;
         self.flush(false)?;
         self.synced = self.sync_later()()?;
@@ -254,7 +254,12 @@ impl Writer {
     /// Ends the file with a mark that vouches for all before it, and no prepared space.
     pub fn close(mut self) -> io::Result<()> {
         self.sync()?;
-        self.mark(self.last().position, self.last().chain);
+        self.mark_end(true)
+    }
+
+    /// Adds a mark without a batch, which says whether the file is closed, and syncs it.
+    pub(super) fn mark_end(&mut self, closes: bool) -> io::Result<()> {
+        self.mark(self.last().position, self.last().chain, closes);
         self.flush(false)?;
         open_at(&self.path, self.flushed_bytes).map(drop)
     }

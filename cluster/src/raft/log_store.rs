@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::Types;
-use crate::clock::Moment;
+use crate::clock::{Activity, Moment};
 use crate::codec;
 use crate::files::{self, about, damaged, stop_on_failure};
 
@@ -101,6 +101,7 @@ pub struct LogStore {
     log: Arc<Mutex<Log>>,
     jobs: mpsc::Sender<Job>,
     voting_until: Arc<Mutex<Moment>>,
+    pub activity: Arc<Activity>,
 }
 
 impl LogStore {
@@ -120,20 +121,27 @@ impl LogStore {
             ));
         }
         let (mut file, (jobs, queue)) = (files::replace(&path, &log.to_file())?, mpsc::channel());
+        let activity = Arc::new(Activity::default());
+        let timed = activity.clone();
         std::thread::Builder::new().name("raft-log".into()).spawn(move || {
             for job in queue {
-                let done = match job {
+                let done = timed.during(|| match job {
                     Job::Append(bytes) => file.write_all(&bytes).and_then(|()| file.sync_data()),
                     Job::Replace(bytes) => files::replace(&path, &bytes).map(|new| file = new),
                     Job::Then(tell) => {
                         tell();
                         Ok(())
                     }
-                };
+                });
                 stop_on_failure("writing the Raft log", done.map_err(about(&path)));
             }
         })?;
-        Ok(LogStore { log: Arc::new(Mutex::new(log)), jobs, voting_until: Arc::default() })
+        Ok(LogStore {
+            log: Arc::new(Mutex::new(log)),
+            jobs,
+            voting_until: Arc::default(),
+            activity,
+        })
     }
 
     fn queue(&self, job: Job) {

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{fmt, io};
 
 use openraft::async_runtime::WatchReceiver;
@@ -142,6 +143,11 @@ impl Group {
         if self.may_campaign.swap(may_campaign, Relaxed) != may_campaign {
             self.raft.runtime_config().elect(may_campaign);
         }
+    }
+
+    /// How long the log's current write has been waiting for the disk.
+    pub fn disk_wait(&self) -> Duration {
+        self.log.activity.elapsed()
     }
 
     /// Why the group has stopped on this node, if it has. A storage error does that.

@@ -69,7 +69,7 @@ impl Candidacy {
             // What looked like a torn tail may have been damage to a confirmed batch.
             let volunteers = |node| seen.peers.get(node).is_some_and(|peer| peer.volunteers);
             let no_better = waited(local.started) && !shard.in_sync.iter().any(volunteers);
-            return (!local.dropped_tail || no_better).then_some(Grounds::Restarted);
+            return (!local.memory.dropped_tail || no_better).then_some(Grounds::Restarted);
         }
         if let Some(Plan { primary_leaves, .. }) = self.plan {
             return Some(Grounds::Planned { primary_leaves });

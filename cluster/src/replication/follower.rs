@@ -128,7 +128,7 @@ impl Follower {
         }
         let whole_at = self.upstream.as_ref().and_then(|upstream| upstream.whole_at);
         if whole_at.is_some_and(|end| local.held_as_replica() >= end) {
-            (local.suspect, local.dropped_tail) = (false, false);
+            (local.suspect, local.memory.dropped_tail) = (false, false);
         }
         local.apply_through(local.log.committed());
         self.report(local, Duration::MAX);

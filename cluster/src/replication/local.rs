@@ -39,7 +39,6 @@ pub(super) struct Local {
     pub memory: Memory,
     remembered: Memory,
     pub suspect: bool,
-    pub dropped_tail: bool,
     pub retiring: bool,
     /// Until then some primary may be answering under this node's lease.
     pub promised_until: Moment,
@@ -77,10 +76,13 @@ impl Local {
             started: now,
             tuning,
             record: None,
-            memory: Memory { boot: Boot(memory.boot.0 + 1), ..memory },
+            memory: Memory {
+                boot: Boot(memory.boot.0 + 1),
+                dropped_tail: dropped_tail || memory.dropped_tail,
+                ..memory
+            },
             remembered: memory,
             suspect: restarted && !complete,
-            dropped_tail,
             retiring: false,
             promised_until: if restarted && kept(Rule::AssumePromise) {
                 now + PROMISE

@@ -124,6 +124,8 @@ pub struct Memory {
     /// The log on disk, if it is sure to hold all that this node has confirmed. A node that starts
     /// with any other is suspect.
     pub complete_log: Option<LogId>,
+    /// Whether it has dropped a torn tail, and has not matched a primary's log since.
+    pub dropped_tail: bool,
 }
 
 /// What other nodes need to know about this one.
@@ -339,7 +341,7 @@ impl Replicator {
             log: local.log.stamp(),
             suspect: local.suspect,
             volunteers: local.may_lead() && local.tuning.automatic_failover,
-            reclaims: local.may_lead() && !local.dropped_tail,
+            reclaims: local.may_lead() && !local.memory.dropped_tail,
             retiring: local.retiring,
             disk_hung,
         }

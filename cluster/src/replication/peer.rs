@@ -8,6 +8,9 @@ use crate::clock::Moment;
 use crate::ids::Offset;
 
 const REDIAL: Duration = Duration::from_millis(20);
+/// The redial waits twice as long after each failed full sync but the first few, up to this many times.
+const MAX_DOUBLINGS: u32 = 10;
+const FREE_SYNCS: u32 = 2;
 /// How far behind a replica may be when writes begin to wait for it.
 const JOIN_DISTANCE: u64 = 8 << 20;
 
@@ -38,6 +41,8 @@ pub(super) struct Peer {
     pub lease_until: Moment,
     /// The commit offset that it has been told.
     pub told: Offset,
+    /// Snapshots begun for it since it was last ready. Each costs this node a walk and a file.
+    pub syncs: u32,
     heard: Moment,
     beat_confirmed: Moment,
     /// An offset that it has been owing, and since when.
@@ -52,6 +57,7 @@ impl Peer {
             progress: Progress::default(),
             lease_until: Moment::PAST,
             told: Offset(0),
+            syncs: 0,
             heard: now,
             beat_confirmed: now,
             owed: (Offset(0), now),
@@ -78,7 +84,8 @@ impl Peer {
     pub fn disconnect(&mut self, local: &mut Local) {
         if let Some(link) = self.link_id() {
             local.act(Action::Disconnect(link));
-            self.link = Link::Down { redial_at: local.now + REDIAL };
+            let doublings = self.syncs.saturating_sub(FREE_SYNCS).min(MAX_DOUBLINGS);
+            self.link = Link::Down { redial_at: local.now + REDIAL * (1 << doublings) };
         }
     }
 
@@ -96,6 +103,9 @@ impl Peer {
     pub fn report(&mut self, progress: Progress, void_until: Moment, now: Moment) {
         if progress.beat > self.progress.beat.max(void_until) {
             (self.lease_until, self.beat_confirmed) = (progress.beat + LEASE, now);
+        }
+        if progress.ready && progress.beat > Moment::PAST {
+            self.syncs = 0;
         }
         (self.progress, self.heard) = (progress, now);
     }

@@ -53,7 +53,7 @@ pub(super) struct Primary {
 
 impl Primary {
     pub fn take_office(local: &mut Local, epoch: Epoch) -> Primary {
-        (local.suspect, local.dropped_tail) = (false, false);
+        (local.suspect, local.memory.dropped_tail) = (false, false);
         // Reads that accept lag must not see the uncommitted entries that are applied next.
         local.set_access(Access::Closed);
         if epoch > local.log.stamp().position.epoch {
@@ -143,7 +143,7 @@ impl Primary {
                 match from.filter(|from| (local.log.start()..=local.log.end()).contains(from)) {
                     Some(from) => self.stream_from(local, link, from),
                     None => {
-                        peer.link = Link::AwaitingSnapshot(link);
+                        (peer.link, peer.syncs) = (Link::AwaitingSnapshot(link), peer.syncs + 1);
                         local.act(Action::SendSnapshot(link));
                     }
                 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -69,10 +68,13 @@ pub(super) fn run(
         };
         // Collected first, so that a steady stream of writes cannot put off the sync.
         let round = Vec::from_iter(first.into_iter().chain(jobs.try_iter()));
-        shard.disk_busy_since.store(Moment::now().0, Relaxed);
-        let result = round.into_iter().try_for_each(|job| disk.perform(job));
-        stop_on_failure("writing the AOF", result.and_then(|()| disk.finish_round()));
-        shard.disk_busy_since.store(Moment::FOREVER.0, Relaxed);
+        let result = shard.disk_activity.during(|| {
+            round
+                .into_iter()
+                .try_for_each(|job| disk.perform(job))
+                .and_then(|()| disk.finish_round())
+        });
+        stop_on_failure("writing the AOF", result);
     }
 }
 

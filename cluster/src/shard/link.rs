@@ -79,7 +79,10 @@ async fn receive(shard: &Arc<Shard>, link: LinkId, mut reader: Reader) -> io::Re
         let mut snapshot = None;
         match &mut message {
             Message::Snapshot(_) => {
-                snapshot = Some(receive_snapshot(shard, &mut reader, size).await?)
+                let received = receive_snapshot(shard, &mut reader, size).await;
+                snapshot = Some(received.inspect_err(|error| {
+                    tracing::warn!("Could not receive a snapshot: {error}")
+                })?);
             }
             Message::Batch { batch, .. } if size > 0 => {
                 batch.entries = reader.payload(size).await?

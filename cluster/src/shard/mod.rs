@@ -13,7 +13,7 @@ mod outbox;
 mod snapshots;
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use slotraft_proto::slot::{Slot, SlotSet};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::clock::Moment;
+use crate::clock::{Activity, Moment};
 use crate::files;
 use crate::gate::{Lobby, Tenure};
 use crate::ids::{Boot, NodeId, Offset, ShardId};
@@ -60,7 +60,7 @@ pub struct Shard {
     changes: watch::Sender<()>,
     disk_jobs: mpsc::Sender<DiskJob>,
     store_jobs: mpsc::Sender<StoreJob>,
-    disk_busy_since: AtomicU64,
+    disk_activity: Activity,
     aof_sizes: Mutex<(u64, u64)>,
     /// `None` on a lone server.
     cluster: Option<Membership>,
@@ -134,7 +134,7 @@ impl Shard {
             changes: watch::Sender::new(()),
             disk_jobs,
             store_jobs,
-            disk_busy_since: AtomicU64::new(Moment::FOREVER.0),
+            disk_activity: Activity::default(),
             aof_sizes: Mutex::new(writer.as_ref().map(|writer| writer.sizes()).unwrap_or_default()),
             cluster,
         });
@@ -268,8 +268,9 @@ impl Shard {
         self.driver().step(event);
     }
 
-    pub(crate) fn condition(&self) -> Condition {
-        let busy = Moment::now().since(Moment(self.disk_busy_since.load(Relaxed)));
+    /// `other_wait` is how long another thread has been waiting for the disk.
+    pub(crate) fn condition(&self, other_wait: Duration) -> Condition {
+        let busy = self.disk_activity.elapsed().max(other_wait);
         let core = self.core.lock();
         core.replicator.condition(busy > core.wanted.node_timeout * HUNG_DISK_TIMEOUTS)
     }

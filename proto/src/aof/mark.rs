@@ -1,6 +1,6 @@
 //! The annotation line that ends each batch of commands. Redis skips it as a comment.
 //!
-//! `#B1 <epoch> <end> <committed> <synced> <chain> <check>\r\n`, all in hexadecimal. `chain` covers
+//! `#B1 <epoch> <end> <committed> <synced> <chain> <closes> <check>\r\n`, all in hexadecimal. `chain` covers
 //! every command in the file so far. `check` covers the line alone, so a mark can be trusted even when
 //! the bytes before it are damaged; it is salted so that no client can forge one inside a value.
 
@@ -9,8 +9,8 @@ use std::io::Write;
 use crate::number::parse_i64;
 
 const PREFIX: &str = "#B1 ";
-/// The prefix, four 64-bit and two 32-bit numbers, their spaces and the line's end.
-const MAX_LINE: usize = 4 + 4 * 17 + 2 * 9 + 1;
+/// The prefix, four 64-bit and two 32-bit numbers, a flag, their spaces and the line's end.
+const MAX_LINE: usize = 4 + 4 * 17 + 2 * 9 + 2 + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
@@ -22,6 +22,8 @@ pub struct Mark {
     /// The offset that was already on the writer's disk.
     pub synced: u64,
     pub chain: u32,
+    /// Whether it ends the file at a clean stop. Only another mark may follow one that does.
+    pub closes: bool,
 }
 
 impl Mark {
@@ -33,11 +35,15 @@ impl Mark {
     }
 
     pub fn write(&self, salt: u32, out: &mut Vec<u8>) {
-        let Mark { epoch, end, committed, synced, chain } = self;
+        let Mark { epoch, end, committed, synced, chain, closes } = self;
         let start = out.len();
-        write!(out, "{PREFIX}{epoch:x} {end:x} {committed:x} {synced:x} {chain:x}")
-            .and_then(|()| write!(out, " {:x}\r\n", Mark::chain(salt, &out[start..])))
-            .expect("a Vec takes any bytes");
+        write!(
+            out,
+            "{PREFIX}{epoch:x} {end:x} {committed:x} {synced:x} {chain:x} {}",
+            u8::from(*closes)
+        )
+        .and_then(|()| write!(out, " {:x}\r\n", Mark::chain(salt, &out[start..])))
+        .expect("a Vec takes any bytes");
     }
 
     /// Reads the mark that `input` starts with, and gives the length of its line.
@@ -51,7 +57,17 @@ impl Mark {
         let mut fields = checked.strip_prefix(PREFIX)?.split(' ');
         let mut next = || u64::from_str_radix(fields.next()?, 16).ok();
         let (epoch, end, committed, synced) = (next()?, next()?, next()?, next()?);
-        Some((Mark { epoch, end, committed, synced, chain: next()?.try_into().ok()? }, len))
+        Some((
+            Mark {
+                epoch,
+                end,
+                committed,
+                synced,
+                chain: next()?.try_into().ok()?,
+                closes: next()? != 0,
+            },
+            len,
+        ))
     }
 
     /// Every valid mark in `input`, whatever lies between them.
@@ -113,6 +129,7 @@ mod tests {
         committed: u64::MAX,
         synced: u64::MAX,
         chain: u32::MAX,
+        closes: true,
     };
 
     #[test]

@@ -17,6 +17,8 @@ use super::setting::{Change, Setting, settings};
 pub(super) const INT: i64 = i32::MAX as i64;
 pub(super) const LONG: i64 = i64::MAX;
 const PORT: i64 = u16::MAX as i64;
+/// With a shorter timeout, healthy nodes would be suspected between their heartbeats.
+const THREE_BEATS: i64 = 150;
 const MB: i64 = 1 << 20;
 
 pub const BUS_PORT_OFFSET: u16 = 10_000;
@@ -111,7 +113,7 @@ settings! {
     /// The TCP port for other nodes; 0 for `port` + 10000.
     "cluster-port" => cluster_port: u16 = "0", Integer(0, PORT), Startup;
     /// The silence after which a node is suspected to be down.
-    "cluster-node-timeout" => cluster_node_timeout: Duration = "500", Millis(1, LONG), Live;
+    "cluster-node-timeout" => cluster_node_timeout: Duration = "500", Millis(THREE_BEATS, LONG), Live;
     /// Refuse every key while any slot is unserved.
     "cluster-require-full-coverage" => cluster_require_full_coverage: bool = "no", YesNo, Live;
     /// As a replica, take over only when told to.
@@ -127,7 +129,7 @@ settings! {
     "cluster-databases" => cluster_databases: usize = "1", Integer(1, 1), Startup;
 
     /// How long a primary waits for a replica to confirm a write before going on without it.
-    "replica-ack-timeout" => replica_ack_timeout: Duration = "500", Millis(1, INT), Live;
+    "replica-ack-timeout" => replica_ack_timeout: Duration = "500", Millis(THREE_BEATS, INT), Live;
     /// How much recent log stays in memory for replicas that fall behind.
     "repl-backlog-size" => repl_backlog_size: u64 = "16mb", Memory(1, LONG), Live;
     /// Refuse writes while fewer replicas than this are in sync.

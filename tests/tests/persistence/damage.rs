@@ -230,10 +230,21 @@ fn a_base_without_its_manifest_is_not_overwritten() {
 
 #[test]
 fn what_a_crash_leaves_of_a_first_start_is_not_damage() {
-    let mut server = Server::start(&[]);
-    server.kill();
-    let (path, whole) = increment(&server);
-    fs::write(path, &whole[..=position(&whole, "\n")]).unwrap();
-    fs::remove_file(aof_file(&server, ".manifest")).unwrap();
+    let mut server = crashed();
+    let manifest = aof_file(&server, ".manifest");
+    let mark = manifest.with_file_name("starting");
+    assert!(!mark.exists());
+    fs::rename(manifest, mark).unwrap();
     assert_recovers(&mut server, &[]);
+}
+
+#[test]
+fn commands_that_redis_appended_are_not_taken_for_a_torn_tail() {
+    let mut server = Server::start(&[]);
+    ask(&server, &["SET", "ours", "1"]);
+    shut_down(&mut server, &["NOSAVE"]);
+    let (path, ours) = increment(&server);
+    let appended =
+        [&ours[..], &encode(&["SELECT", "0"]), &encode(&["SET", "theirs", "1"])].concat();
+    assert_eq!(reported_offset(&mut server, &path, &appended), ours.len());
 }
