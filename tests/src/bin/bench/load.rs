@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use mio::{Events, Interest, Poll, Token};
+use slotraft_proto::number::parse_i64;
 use slotraft_tests::client::encode;
 
 const KEY_PREFIX: &str = "key:";
 const DIGITS: usize = 12;
+const SHORT_DIGITS: usize = 6;
 /// A server that is silent for this long has hung.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,6 +24,9 @@ pub enum Operation {
     Set,
     /// SET with a deadline far ahead.
     SetEx,
+    /// Commands whose replies vary. Those are counted, and checked for errors.
+    #[value(skip)]
+    Other(&'static str),
 }
 
 /// The data: key number `n` holds a value that starts with `n`.
@@ -53,26 +58,40 @@ pub struct Load {
 pub struct Template {
     pub request: Vec<u8>,
     pub reply: Vec<u8>,
+    commands: usize,
     request_places: Vec<usize>,
+    /// Those that take only the number's last digits.
+    short_places: Vec<usize>,
     reply_places: Vec<usize>,
 }
 
 impl Template {
     pub fn new(operation: Operation, value_size: u32) -> Template {
-        let blank = "#".repeat(DIGITS);
+        let (blank, short_blank) = ("#".repeat(DIGITS), "@".repeat(SHORT_DIGITS));
         let key = format!("{KEY_PREFIX}{blank}");
         let value = blank.clone() + &"v".repeat(value_size as usize - DIGITS);
         let (request, reply) = match operation {
             Operation::Get => (encode(&["GET", &key]), format!("${value_size}\r\n{value}\r\n")),
             Operation::Set => (encode(&["SET", &key, &value]), "+OK\r\n".into()),
             Operation::SetEx => (encode(&["SET", &key, &value, "EX", "86400"]), "+OK\r\n".into()),
+            Operation::Other(text) => {
+                let text = text.replace('#', &blank).replace('@', &format!("1{short_blank}"));
+                let commands = text.split(" ; ").map(|command| Vec::from_iter(command.split(' ')));
+                (commands.flat_map(|words| encode(&words)).collect(), String::new())
+            }
         };
-        let places = |text: &[u8]| {
-            String::from_utf8_lossy(text).match_indices(&blank).map(|(at, _)| at).collect()
+        let places = |text: &[u8], blank: &str| {
+            String::from_utf8_lossy(text).match_indices(blank).map(|(at, _)| at).collect()
         };
         Template {
-            request_places: places(&request),
-            reply_places: places(reply.as_bytes()),
+            commands: if let Operation::Other(text) = operation {
+                text.split(" ; ").count()
+            } else {
+                1
+            },
+            request_places: places(&request, &blank),
+            short_places: places(&request, &short_blank),
+            reply_places: places(reply.as_bytes(), &blank),
             request,
             reply: reply.into(),
         }
@@ -85,6 +104,10 @@ struct Connection {
     sent: usize,
     expected: Vec<u8>,
     received: usize,
+    /// If no reply is expected exactly: how many replies and elements have yet to come, and the part of
+    /// one that has.
+    uncounted: usize,
+    partial: Vec<u8>,
     /// Whether it is registered to be told of room to write.
     blocked: bool,
 }
@@ -175,6 +198,8 @@ impl Load {
             requests,
             received: expected.len(),
             expected,
+            uncounted: 0,
+            partial: vec![],
             blocked: false,
         })
     }
@@ -182,20 +207,21 @@ impl Load {
 
 impl Connection {
     fn prepare(&mut self, template: &Template, pipeline: usize, mut next_key: impl FnMut() -> u64) {
-        let requests = self.requests.chunks_mut(template.request.len());
-        for (request, reply) in
-            requests.zip(self.expected.chunks_mut(template.reply.len())).take(pipeline)
-        {
+        for turn in 0..pipeline {
             let digits = digits(next_key());
-            template
-                .request_places
-                .iter()
-                .for_each(|&at| request[at..at + DIGITS].copy_from_slice(&digits));
-            template
-                .reply_places
-                .iter()
-                .for_each(|&at| reply[at..at + DIGITS].copy_from_slice(&digits));
+            let patch = |text: &mut [u8], places: &[usize], digits: &[u8]| {
+                places.iter().for_each(|&at| text[at..at + digits.len()].copy_from_slice(digits));
+            };
+            let request = &mut self.requests[turn * template.request.len()..];
+            patch(request, &template.request_places, &digits);
+            patch(request, &template.short_places, &digits[DIGITS - SHORT_DIGITS..]);
+            patch(
+                &mut self.expected[turn * template.reply.len()..],
+                &template.reply_places,
+                &digits,
+            );
         }
+        self.uncounted = template.commands * pipeline;
         (self.sent, self.received) = (0, 0);
     }
 
@@ -223,15 +249,39 @@ impl Connection {
                 Ok(0) => bail!("the server closed a connection"),
                 read => read?,
             };
-            let (got, wanted) =
-                (&buffer[..size], self.expected.get(self.received..self.received + size));
-            let right = wanted.is_some_and(|wanted| !check_contents || wanted == got);
-            ensure!(right, "wrong reply: {}", got[..size.min(200)].escape_ascii());
-            self.received += size;
-            if self.received == self.expected.len() || size < buffer.len() {
-                return Ok(self.received == self.expected.len());
+            let got = &buffer[..size];
+            let complete = if self.expected.is_empty() {
+                self.count(got)?
+            } else {
+                self.compare(got, check_contents)?
+            };
+            if complete || size < buffer.len() {
+                return Ok(complete);
             }
         }
+    }
+
+    fn compare(&mut self, got: &[u8], check_contents: bool) -> Result<bool> {
+        let wanted = self.expected.get(self.received..self.received + got.len());
+        let right = wanted.is_some_and(|wanted| !check_contents || wanted == got);
+        ensure!(right, "wrong reply: {}", got[..got.len().min(200)].escape_ascii());
+        self.received += got.len();
+        Ok(self.received == self.expected.len())
+    }
+
+    fn count(&mut self, got: &[u8]) -> Result<bool> {
+        self.partial.extend_from_slice(got);
+        let mut rest = &self.partial[..];
+        while let Some(end) = rest.iter().position(|&byte| byte == b'\n') {
+            ensure!(rest[0] != b'-', "error reply: {}", rest[..end].escape_ascii());
+            let length = parse_i64(&rest[1..end - 1]).and_then(|it| usize::try_from(it).ok());
+            let size = end + 1 + length.filter(|_| rest[0] == b'$').map_or(0, |length| length + 2);
+            let Some(after) = rest.get(size..) else { break };
+            self.uncounted = self.uncounted - 1 + length.filter(|_| rest[0] == b'*').unwrap_or(0);
+            rest = after;
+        }
+        self.partial.drain(..self.partial.len() - rest.len());
+        Ok(self.uncounted == 0)
     }
 }
 

@@ -2,6 +2,7 @@
 //! settings and every reply checked. docs/performance.md has the method and the current figures.
 
 mod failover;
+mod families;
 mod load;
 mod nothing;
 mod servers;
@@ -44,6 +45,8 @@ enum Part {
     Memory,
     /// From the loss of a primary to the next acknowledged write
     Failover,
+    /// A sample of each family's commands
+    Families,
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -58,11 +61,13 @@ fn main() -> Result<()> {
             options.replicated()?;
             options.memory()?;
             failover::measure();
+            families::measure(&options)?;
         }
         Some(Part::Throughput) => options.throughput()?,
         Some(Part::Replicated) => options.replicated()?,
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
+        Some(Part::Families) => families::measure(&options)?,
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
             let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }
