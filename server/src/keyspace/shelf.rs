@@ -63,7 +63,7 @@ impl SlotData {
     pub fn next_deadline(&self) -> Option<(UnixMillis, usize, Timer)> {
         let firsts = self.shelves().flat_map(|(db, shelf)| {
             [Timer::Key, Timer::Fields]
-                .map(|timer| Some((shelf.index(timer)?.first()?.0, db, timer)))
+                .map(|timer| Some((shelf.index(timer)?.earliest()?, db, timer)))
         });
         firsts.flatten().min()
     }

@@ -1,7 +1,7 @@
 //! The deadlines of one table's keys, in order, so that expiry is on time instead of sampled.
 //!
-//! A sorted array cut into chunks: 16 bytes a key plus a fifth for growth, where a `BTreeSet` fed in
-//! ascending order takes twice that. A key is named by its hash, which survives every move of its entry.
+//! A sorted array cut into chunks: 12 bytes a key plus a fifth for growth, where a `BTreeSet` fed in
+//! ascending order takes over twice that. A key is named by its hash, which survives every move of its entry.
 
 use std::collections::VecDeque;
 
@@ -11,8 +11,33 @@ use super::{Entry, Place, Table};
 
 const MAX_CHUNK: usize = 128;
 
-/// A deadline, and the hash of the key that has it.
-type Item = (UnixMillis, u64);
+/// Enough until the year 2527. Later deadlines are filed there, since their order cannot matter yet.
+const DEADLINE_BITS: u32 = 44;
+const HASH_BITS: u32 = 96 - DEADLINE_BITS;
+
+/// A deadline, and below it the leading bits of the hash of the key that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Item([u32; 3]);
+
+impl Item {
+    fn new(deadline: UnixMillis, hash: u64) -> Item {
+        let deadline = deadline.0.clamp(0, (1 << DEADLINE_BITS) - 1) as u128;
+        let bits = (deadline << HASH_BITS) | u128::from(hash >> (64 - HASH_BITS));
+        Item([64, 32, 0].map(|shift| (bits >> shift) as u32))
+    }
+
+    fn bits(self) -> u128 {
+        self.0.iter().fold(0, |bits, &word| (bits << 32) | u128::from(word))
+    }
+
+    fn deadline(self) -> UnixMillis {
+        UnixMillis((self.bits() >> HASH_BITS) as i64)
+    }
+
+    fn hash_prefix(self) -> u64 {
+        (self.bits() as u64) << (64 - HASH_BITS)
+    }
+}
 
 #[derive(Default)]
 pub struct Deadlines {
@@ -26,7 +51,11 @@ impl Deadlines {
         self.len
     }
 
-    pub fn first(&self) -> Option<Item> {
+    pub fn earliest(&self) -> Option<UnixMillis> {
+        self.first().map(Item::deadline)
+    }
+
+    fn first(&self) -> Option<Item> {
         Some(self.chunks.front()?[0])
     }
 
@@ -36,15 +65,17 @@ impl Deadlines {
         table: &Table,
         deadline_of: impl Fn(&Entry) -> Option<UnixMillis>,
     ) -> Option<(Place, u64)> {
-        let (deadline, hash) = self.first()?;
-        let place = table.find_by(hash, |entry| {
-            deadline_of(entry) == Some(deadline) && super::hash(entry.key()) == hash
+        let (first, mut hash) = (self.first()?, 0);
+        let place = table.find_by(first.hash_prefix(), |entry| {
+            hash = super::hash(entry.key());
+            deadline_of(entry).is_some_and(|deadline| Item::new(deadline, hash) == first)
         });
         Some((place.expect("every indexed deadline has its entry"), hash))
     }
 
     pub fn count_before(&self, time: UnixMillis) -> usize {
-        let counts = self.chunks.iter().map(|chunk| chunk.partition_point(|item| item.0 < time));
+        let counts =
+            self.chunks.iter().map(|chunk| chunk.partition_point(|item| item.deadline() < time));
         counts.take_while(|&count| count > 0).sum()
     }
 
@@ -52,10 +83,10 @@ impl Deadlines {
     #[inline]
     pub fn update(&mut self, hash: u64, old: Option<UnixMillis>, new: Option<UnixMillis>) {
         if let Some(new) = new.filter(|&new| Some(new) != old) {
-            self.insert((new, hash));
+            self.insert(Item::new(new, hash));
         }
         if let Some(old) = old.filter(|&old| Some(old) != new) {
-            self.remove((old, hash));
+            self.remove(Item::new(old, hash));
         }
     }
 
@@ -113,7 +144,10 @@ mod tests {
         let (mut rng, mut deadlines, mut model) =
             (fastrand::Rng::with_seed(3), Deadlines::default(), vec![]);
         for step in 0..20_000 {
-            let item = (UnixMillis(if rng.bool() { step } else { rng.i64(0..50) }), rng.u64(..20));
+            let item = Item::new(
+                UnixMillis(if rng.bool() { step } else { rng.i64(0..50) }),
+                rng.u64(..20) << 59,
+            );
             deadlines.insert(item);
             model.push(item);
             if rng.u8(..3) == 0 {

@@ -99,7 +99,7 @@ impl Large for Hash {
     }
 
     fn field_deadline(&self) -> Option<UnixMillis> {
-        Some(self.deadlines.first()?.0)
+        self.deadlines.earliest()
     }
 
     fn rdb_type(&self) -> ValueType {
