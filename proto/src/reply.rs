@@ -158,6 +158,11 @@ impl<'a> Reply<'a> {
         self.aggregate(b'*', 1, fill)
     }
 
+    /// Starts an array whose elements the caller writes as replies of their own.
+    pub fn array_header(self, count: usize) {
+        write_header(self.out, b'*', count);
+    }
+
     pub fn set(self, fill: impl FnOnce(&mut Items<'_>)) -> Replied {
         self.aggregate(b'~', 1, fill)
     }

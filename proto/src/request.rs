@@ -82,6 +82,12 @@ pub struct OwnedRequest {
 }
 
 impl OwnedRequest {
+    pub fn new(args: &[impl AsRef<[u8]>]) -> OwnedRequest {
+        let (mut encoded, mut spans) = (vec![], vec![]);
+        encode_with_spans(&mut encoded, &mut spans, args);
+        OwnedRequest { encoded, spans }
+    }
+
     pub fn borrow(&self) -> Request<'_> {
         Request { encoded: &self.encoded, spans: &self.spans }
     }
@@ -98,6 +104,16 @@ pub fn encode(out: &mut Vec<u8>, args: &[impl AsRef<[u8]>]) {
     write_header(out, b'*', args.len());
     for arg in args {
         write_bulk(out, arg.as_ref());
+    }
+}
+
+fn encode_with_spans(out: &mut Vec<u8>, spans: &mut Vec<Span>, args: &[impl AsRef<[u8]>]) {
+    let start = out.len();
+    write_header(out, b'*', args.len());
+    for arg in args.iter().map(AsRef::as_ref) {
+        write_bulk(out, arg);
+        let end = out.len() - start - 2;
+        spans.push(Span { start: end - arg.len(), end });
     }
 }
 
@@ -233,13 +249,7 @@ impl Parser {
         };
         let words = words::split(&input[..len]).map_err(|_| ProtocolError::UnbalancedQuotes)?;
         if !words.is_empty() {
-            let start = self.inline.len();
-            write_header(&mut self.inline, b'*', words.len());
-            for word in words {
-                write_bulk(&mut self.inline, &word);
-                let end = self.inline.len() - start - 2;
-                self.spans.push(Span { start: end - word.len(), end });
-            }
+            encode_with_spans(&mut self.inline, &mut self.spans, &words);
         }
         Ok(Some(len + 1))
     }

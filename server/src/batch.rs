@@ -1,6 +1,6 @@
 //! The requests of one read, resolved and prefetched together before any of them runs.
 
-use slotraft_proto::request::{Parser, ProtocolError, Request};
+use slotraft_proto::request::{OwnedRequest, Parser, ProtocolError, Request};
 
 use crate::command::{self, Args, Command, CommandError};
 use crate::keyspace::{Keyspace, Location};
@@ -23,6 +23,7 @@ struct Plan {
 }
 
 /// A request that is ready to run.
+#[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub command: &'static Command,
     pub request: Request<'a>,
@@ -34,6 +35,28 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn args(&self) -> Args<'a> {
         Args::new(self.request, self.first_arg)
+    }
+}
+
+/// A call that has outlived its batch.
+#[derive(Clone)]
+pub struct OwnedCall {
+    pub command: &'static Command,
+    pub request: OwnedRequest,
+    pub first_arg: usize,
+    pub keys: Vec<Location>,
+}
+
+impl From<&Call<'_>> for OwnedCall {
+    fn from(&Call { command, request, first_arg, keys }: &Call<'_>) -> OwnedCall {
+        OwnedCall { command, request: request.into(), first_arg, keys: keys.to_vec() }
+    }
+}
+
+impl OwnedCall {
+    pub fn borrow(&self) -> Call<'_> {
+        let OwnedCall { command, request, first_arg, keys } = self;
+        Call { command, request: request.borrow(), first_arg: *first_arg, keys }
     }
 }
 

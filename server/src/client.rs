@@ -8,6 +8,7 @@ use slotraft_cluster::Offset;
 use slotraft_proto::reply::Protocol;
 
 use crate::server::Server;
+use crate::transaction::{Transaction, Watches};
 
 pub struct Client {
     pub server: Arc<Server>,
@@ -23,6 +24,10 @@ pub struct Client {
     pub accepts_lag: bool,
     /// The end of its last write in the log, which `WAIT` waits for.
     pub last_write: Offset,
+    pub transaction: Option<Transaction>,
+    pub watches: Option<Watches>,
+    /// False while a command runs as part of a transaction.
+    pub may_wait: bool,
     /// The connection closes once the replies so far are out.
     pub closing: bool,
 }
@@ -48,7 +53,24 @@ impl Client {
             db: 0,
             accepts_lag: false,
             last_write: Offset(0),
+            transaction: None,
+            watches: None,
+            may_wait: true,
             closing: false,
+        }
+    }
+
+    pub fn end_transaction(&mut self) {
+        (self.transaction, self.watches) = (None, None);
+    }
+
+    /// Notes that a command was answered with an error. That dooms an open transaction, or ends it if
+    /// the command was its `EXEC`.
+    pub fn note_failure(&mut self) {
+        match &mut self.transaction {
+            Some(Transaction { executing: true, .. }) => self.end_transaction(),
+            Some(transaction) => transaction.doomed = true,
+            None => {}
         }
     }
 }

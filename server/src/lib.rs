@@ -3,6 +3,7 @@
 
 pub mod admin;
 mod batch;
+mod blocking;
 mod client;
 mod command;
 mod commands;
@@ -20,6 +21,7 @@ pub mod startup;
 mod stats;
 mod store;
 mod table;
+mod transaction;
 mod types;
 mod value;
 mod worker;

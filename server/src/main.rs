@@ -27,6 +27,12 @@ Examples:
        slotraft /etc/redis/redis.conf --cluster-enabled yes";
 
 fn main() -> ExitCode {
+    // A panic is a bug of ours. Stopping lets a replica take over; limping on with a dead thread does not.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

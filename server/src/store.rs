@@ -8,12 +8,14 @@ use slotraft_cluster::{Access, Offset};
 use slotraft_proto::reply::{Protocol, Reply};
 use slotraft_proto::slot::SlotSet;
 
-use crate::batch::{Batch, Call};
+use crate::batch::{Batch, Call, OwnedCall};
+use crate::blocking::serve_waiters;
 use crate::command::{CommandError, Handler};
 use crate::config::Settings;
-use crate::keyspace::{Context, Db, Journal, Keyspace, Mode, now};
+use crate::keyspace::{Context, Db, Journal, Keyspace, Locks, Mode, now};
 use crate::snapshot::{self, Snapshot};
 use crate::stats::Meter;
+use crate::transaction::Transaction;
 
 /// Above this the buffer for discarded replies is given back.
 const KEPT_CAPACITY: usize = 16 << 10;
@@ -29,6 +31,7 @@ pub struct Store {
 #[derive(Default)]
 struct Replay {
     db: usize,
+    transaction: Option<Transaction>,
     journal: Journal,
     discarded: Vec<u8>,
 }
@@ -47,21 +50,54 @@ impl Store {
 impl Replay {
     fn run(&mut self, context: Context<'_>, call: &Call<'_>) -> Result<(), CommandError> {
         let keyspace = context.keyspace;
-        let Handler::Data(handler) = call.command.handler else {
-            let db = usize::try_from(call.args().integer()?).ok();
-            let db = db.filter(|&db| call.command.name == "select" && db < keyspace.databases());
-            self.db = db.ok_or(CommandError::fixed("it selects a database beyond `databases`"))?;
-            return Ok(());
-        };
-        let locks = loop {
-            if let Some(locks) = keyspace.try_lock(call.keys) {
-                break locks;
+        match (call.command.handler, &mut self.transaction) {
+            (Handler::Data(_), None) => {
+                self.run_locked(context, keyspace.lock_keys(call.keys), [*call])?
             }
-        };
-        let mut db = Db::new(context, locks, self.db, &mut self.journal);
-        self.discarded.clear();
-        handler(&mut db, call.args(), Reply::new(&mut self.discarded, Protocol::Resp2)).map(drop)
+            (Handler::Exec, transaction) => {
+                let Transaction { calls, keys, roams, .. } = transaction.take().unwrap_or_default();
+                let locks = if roams { keyspace.lock_all() } else { keyspace.lock_keys(&keys) };
+                self.run_locked(context, locks, calls.iter().map(OwnedCall::borrow))?;
+            }
+            (_, Some(transaction)) => transaction.push(call.into()),
+            (_, None) if call.command.name == "multi" => {
+                self.transaction = Some(Transaction::default())
+            }
+            (_, None) => self.db = selected(call, keyspace)?,
+        }
+        if !self.journal.ready.is_empty() {
+            serve_waiters(context, None, &mut self.journal);
+        }
+        Ok(())
     }
+
+    #[inline]
+    fn run_locked<'a>(
+        &mut self,
+        context: Context<'_>,
+        locks: Locks<'_>,
+        calls: impl IntoIterator<Item = Call<'a>>,
+    ) -> Result<(), CommandError> {
+        let mut db = Db::new(context, locks, 0, &mut self.journal);
+        for call in calls {
+            self.discarded.clear();
+            let reply = Reply::new(&mut self.discarded, Protocol::Resp2);
+            match call.command.handler {
+                Handler::Data(handler) => {
+                    drop(db.in_database(self.db, |db| handler(db, call.args(), reply))?)
+                }
+                _ => self.db = selected(&call, context.keyspace)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Besides transactions and commands on data, a log holds only `SELECT`.
+fn selected(call: &Call<'_>, keyspace: &Keyspace) -> Result<usize, CommandError> {
+    let db = usize::try_from(call.args().integer()?).ok();
+    let db = db.filter(|&db| call.command.name == "select" && db < keyspace.databases());
+    db.ok_or(CommandError::fixed("it selects a database beyond `databases`"))
 }
 
 impl slotraft_cluster::Store for Store {

@@ -34,6 +34,10 @@ impl<'a> Args<'a> {
         ))
     }
 
+    pub fn request(&self) -> Request<'a> {
+        self.request
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0

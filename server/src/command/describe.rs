@@ -25,6 +25,7 @@ impl Command {
             ("blocking", self.has(Flag::Blocking)),
             ("dangerous", declared(Acl::Dangerous) || self.has(Flag::Admin)),
             ("connection", declared(Acl::Connection)),
+            ("transaction", declared(Acl::Transaction)),
         ];
         categories.into_iter().filter_map(|(name, applies)| applies.then_some(name))
     }
@@ -84,6 +85,7 @@ impl Flag {
             Flag::Blocking => "blocking",
             Flag::Loading => "loading",
             Flag::Stale => "stale",
+            Flag::SkipSlowlog => "skip_slowlog",
             Flag::Fast => "fast",
             Flag::NoAuth => "no_auth",
             Flag::NoAsyncLoading => "no_async_loading",

@@ -26,6 +26,7 @@ pub type Pending<'a> = Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
 
 pub type DataHandler = fn(&mut Db<'_>, Args<'_>, Reply<'_>) -> Outcome;
 pub type ClientHandler = fn(&mut Client, Args<'_>, Reply<'_>) -> Outcome;
+pub type ClientDataHandler = fn(&mut Client, &mut Db<'_>, Args<'_>, Reply<'_>) -> Outcome;
 pub type WaitingHandler = for<'a> fn(&'a mut Client, Args<'a>, Reply<'a>) -> Pending<'a>;
 
 #[derive(Clone, Copy)]
@@ -34,8 +35,12 @@ pub enum Handler {
     Data(DataHandler),
     /// Concerns the connection or the server, and locks no slot.
     Client(ClientHandler),
+    /// Like `Data`, but also concerns the connection.
+    ClientData(ClientDataHandler),
     /// Like `Client`, but takes time. Its connection waits, and the worker does not.
     Waiting(WaitingHandler),
+    /// Runs the connection's queued commands.
+    Exec,
     /// Has nothing but subcommands.
     Container,
 }
@@ -59,6 +64,7 @@ pub enum Flag {
     Blocking,
     Loading,
     Stale,
+    SkipSlowlog,
     Fast,
     NoAuth,
     NoAsyncLoading,
@@ -82,6 +88,7 @@ pub enum Acl {
     Admin,
     Dangerous,
     Connection,
+    Transaction,
 }
 
 #[derive(Clone, Copy)]
@@ -130,7 +137,7 @@ impl Command {
             .subcommands(subcommands)
     }
 
-    const fn with_handler(name: &'static str, handler: Handler) -> Command {
+    pub const fn with_handler(name: &'static str, handler: Handler) -> Command {
         Command {
             name,
             handler,

@@ -2,6 +2,7 @@
 //! list, and a transcript in `tests/transcripts/`.
 
 mod bitmap;
+mod blocking;
 mod bounds;
 mod cluster;
 mod connection;
@@ -19,6 +20,7 @@ mod set;
 mod sorted_set;
 mod stream;
 mod string;
+mod transaction;
 
 use crate::command::Family;
 
@@ -34,6 +36,7 @@ pub static FAMILIES: &[Family] = &[
     geo::FAMILY,
     key::FAMILY,
     key::DATABASE_FAMILY,
+    transaction::FAMILY,
     connection::FAMILY,
     cluster::FAMILY,
     server::FAMILY,

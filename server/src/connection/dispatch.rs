@@ -1,15 +1,21 @@
 //! Running one command: lock its slots, check that this node may serve them, call the handler, log.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use slotraft_cluster::{Access, Offset, Tenure};
-use slotraft_proto::request::OwnedRequest;
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
+use tokio::sync::oneshot;
 
-use crate::batch::Call;
+use super::exec;
+use crate::batch::{Call, OwnedCall};
+use crate::blocking::{self, Answer, Wait, Waiter};
 use crate::client::Client;
-use crate::command::{Command, CommandError, Flag, Handler, Reply, WaitingHandler};
+use crate::command::{CommandError, Flag, Handler, Outcome, Reply};
 use crate::config::Config;
-use crate::keyspace::{Context, Db, Journal, Mode};
+use crate::keyspace::{Context, Db, Journal, Location, Mode};
+use crate::server::Server;
 
 const CROSS_SLOT: CommandError =
     CommandError::fixed("CROSSSLOT Keys in request don't hash to the same slot");
@@ -24,8 +30,9 @@ const SAVE_FAILED: CommandError = CommandError::fixed(
 
 /// What commands that run back to back, with no wait between them, have in common.
 pub(super) struct Round<'a> {
+    pub server: &'a Server,
     pub config: &'a Config,
-    pub tenure: &'a Tenure,
+    pub tenure: &'a Arc<Tenure>,
     /// Whether the lease was valid after the requests had been read.
     pub leased: bool,
     pub now: UnixMillis,
@@ -43,13 +50,24 @@ pub(super) enum Stop {
     /// This node may not serve the slot, or for a keyless command any slot, right now.
     Unavailable(Option<Slot>),
     Waits(Box<Deferred>),
+    Blocks(Box<Blocked>),
 }
 
+/// Commands that take time.
 pub(super) struct Deferred {
-    pub command: &'static Command,
-    pub handler: WaitingHandler,
-    pub request: OwnedRequest,
-    pub first_arg: usize,
+    /// Each with the place in `frame` where its reply goes.
+    pub calls: Vec<(usize, OwnedCall)>,
+    /// The rest of their transaction's reply, if they are part of one.
+    pub frame: Option<Vec<u8>>,
+}
+
+/// A command that is queued on its keys.
+pub(super) struct Blocked {
+    pub waiter: Arc<Waiter>,
+    pub answer: oneshot::Receiver<Answer>,
+    pub timeout: Duration,
+    pub retry_at: Option<UnixMillis>,
+    pub timeout_reply: Vec<u8>,
 }
 
 impl From<CommandError> for Stop {
@@ -58,7 +76,7 @@ impl From<CommandError> for Stop {
     }
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
     #[inline(always)]
     pub fn run(
         &mut self,
@@ -66,49 +84,133 @@ impl Round<'_> {
         call: &Call<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Stop> {
-        let (command, reply) = (call.command, Reply::new(out, client.protocol));
-        let handler = match command.handler {
-            Handler::Data(handler) => handler,
-            Handler::Client(handler) => return Ok(handler(client, call.args(), reply).map(drop)?),
-            Handler::Waiting(handler) => {
-                let (request, first_arg) = (call.request.into(), call.first_arg);
-                return Err(Stop::Waits(Box::new(Deferred {
-                    command,
-                    handler,
-                    request,
-                    first_arg,
-                })));
+        match call.command.handler {
+            _ if client.transaction.is_some() && exec::is_queued(call) => {
+                self.queue(client, call, out)
             }
-            Handler::Container => return Err(CommandError::arity(command.name).into()),
-        };
-        let slot = call.keys.first().map(|key| key.slot);
-        if self.config.cluster_enabled && call.keys.iter().any(|key| Some(key.slot) != slot) {
-            return Err(CROSS_SLOT.into());
+            Handler::Data(handler) => {
+                self.run_locked(client, call, out, |_, db, reply| handler(db, call.args(), reply))
+            }
+            _ => self.run_other(client, call, out),
         }
-        let (server, writes) = (&*client.server, command.has(Flag::Write));
-        let locks = server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
-        let mode = match locks.access() {
+    }
+
+    #[inline(never)]
+    fn run_other(
+        &mut self,
+        client: &mut Client,
+        call: &Call<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Stop> {
+        match call.command.handler {
+            Handler::Client(handler) => {
+                Ok(handler(client, call.args(), Reply::new(out, client.protocol)).map(drop)?)
+            }
+            Handler::ClientData(handler) => {
+                self.run_locked(client, call, out, |client, db, reply| {
+                    handler(client, db, call.args(), reply)
+                })
+            }
+            Handler::Waiting(_) => {
+                Err(Stop::Waits(Box::new(Deferred { calls: vec![(0, call.into())], frame: None })))
+            }
+            Handler::Exec => self.exec(client, out),
+            Handler::Data(_) | Handler::Container => {
+                unreachable!("`run` and the arity check take these")
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run_locked(
+        &mut self,
+        client: &mut Client,
+        call: &Call<'_>,
+        out: &mut Vec<u8>,
+        handler: impl FnOnce(&mut Client, &mut Db<'_>, Reply<'_>) -> Outcome,
+    ) -> Result<(), Stop> {
+        self.check_one_slot(call.keys)?;
+        let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
+        let context =
+            self.admit(client, locks.access(), call.keys, call.command.has(Flag::Write))?;
+        let (start, protocol) = (out.len(), client.protocol);
+        let (mut outcome, logged);
+        {
+            let mut db = Db::new(context, locks, client.db, self.journal);
+            outcome =
+                handler(client, &mut db, Reply::new(out, protocol)).map(drop).map_err(Stop::Failed);
+            logged = db.finish(call.request.encoded());
+            if db.is_waiting() {
+                outcome = Err(block(&mut db, client, call, out.split_off(start)));
+            }
+        }
+        self.note_logged(client, logged);
+        self.serve_waiters();
+        outcome
+    }
+
+    #[inline(always)]
+    pub(super) fn check_one_slot(&self, keys: &[Location]) -> Result<(), CommandError> {
+        let crosses =
+            self.config.cluster_enabled && keys.iter().any(|key| key.slot != keys[0].slot);
+        if crosses { Err(CROSS_SLOT) } else { Ok(()) }
+    }
+
+    /// Decides whether a command may run on slots that have this access, and in what circumstances.
+    #[inline(always)]
+    pub(super) fn admit(
+        &self,
+        client: &Client,
+        access: Access,
+        keys: &[Location],
+        writes: bool,
+    ) -> Result<Context<'a>, Stop> {
+        let server = self.server;
+        let mode = match access {
             Access::Primary(epoch) if self.leased && epoch == self.tenure.epoch() => {
                 Mode::Primary(&server.shard)
             }
-            Access::Replica if slot.is_none() && writes => return Err(READ_ONLY.into()),
-            Access::Replica if !writes && (slot.is_none() || client.accepts_lag) => Mode::Replica,
-            _ => return Err(Stop::Unavailable(slot)),
+            Access::Replica if keys.is_empty() && writes => return Err(READ_ONLY.into()),
+            Access::Replica if !writes && (keys.is_empty() || client.accepts_lag) => Mode::Replica,
+            _ => return Err(Stop::Unavailable(keys.first().map(|key| key.slot))),
         };
         if writes && !self.tenure.has_enough_replicas() {
             return Err(NO_REPLICAS.into());
         } else if writes && server.persistence.refuses_writes(self.config) {
             return Err(SAVE_FAILED.into());
         }
-        let context =
-            Context { keyspace: &server.keyspace, config: self.config, mode, now: self.now };
-        let mut db = Db::new(context, locks, client.db, self.journal);
-        let outcome = handler(&mut db, call.args(), reply);
-        let (offset, appended) = db.finish(call.request.encoded());
+        Ok(self.context(mode))
+    }
+
+    #[inline(always)]
+    fn context(&self, mode: Mode<'a>) -> Context<'a> {
+        Context { keyspace: &self.server.keyspace, config: self.config, mode, now: self.now }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_logged(&mut self, client: &mut Client, (offset, appended): (Offset, bool)) {
         self.depends_on = self.depends_on.max(offset);
         if appended {
             (self.appended, client.last_write) = (true, offset);
         }
-        Ok(outcome.map(drop)?)
     }
+
+    /// Only a primary's commands change keys, so only those leave any to offer.
+    #[inline(always)]
+    pub(super) fn serve_waiters(&mut self) {
+        if !self.journal.ready.is_empty() {
+            let context = self.context(Mode::Primary(&self.server.shard));
+            blocking::serve_waiters(context, Some(self.tenure), self.journal);
+            self.appended = true;
+        }
+    }
+}
+
+/// Queues a command on the keys that it waits for, which are still locked.
+#[cold]
+fn block(db: &mut Db<'_>, client: &Client, call: &Call<'_>, timeout_reply: Vec<u8>) -> Stop {
+    let wait @ Wait { timeout, retry_at, .. } = db.take_wait().expect("the command waits");
+    let (waiter, answer) = Waiter::new(call.into(), client.db, client.protocol, wait);
+    db.add_waiter(&waiter);
+    Stop::Blocks(Box::new(Blocked { waiter, answer, timeout, retry_at, timeout_reply }))
 }

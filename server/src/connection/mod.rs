@@ -4,7 +4,9 @@
 //! takes long (a failover, a locked slot, a full log, `WAIT`) parks this task and never the worker.
 
 mod dispatch;
+mod exec;
 mod redirect;
+mod waiting;
 mod wire;
 
 use std::future::poll_fn;
@@ -19,12 +21,14 @@ use tokio::net::TcpStream;
 
 use crate::batch::Batch;
 use crate::client::Client;
-use crate::command::{Args, CommandError, Flag};
+use crate::command::CommandError;
 use crate::config::Config;
 use crate::keyspace::{Journal, Keyspace, now};
+use crate::server::Server;
 use crate::worker::Worker;
-use dispatch::{Deferred, Round, Stop};
+use dispatch::{Round, Stop};
 use redirect::Hold;
+use waiting::Resumed;
 use wire::Wire;
 
 /// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
@@ -34,12 +38,14 @@ const FEW_KEYS: usize = 4;
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Connection {
+    server: Arc<Server>,
     client: Client,
     worker: Arc<Worker>,
     wire: Wire,
     batch: Batch,
     journal: Journal,
     hold: Option<Hold>,
+    resumed: Option<Resumed>,
     /// The settings, and how many changes they are from start-up.
     config: (Arc<Config>, u64),
 }
@@ -53,6 +59,8 @@ impl Connection {
             batch: Batch::new(config.proto_max_bulk_len),
             journal: Journal::default(),
             hold: None,
+            resumed: None,
+            server: server.clone(),
             config: (config, version),
             client,
             worker,
@@ -84,9 +92,9 @@ impl Connection {
     }
 
     fn refresh_config(&mut self) {
-        let version = self.client.server.config_version();
+        let version = self.server.config_version();
         if version != self.config.1 {
-            self.config = (self.client.server.settings.current(), version);
+            self.config = (self.server.settings.current(), version);
             self.batch.set_max_bulk(self.config.0.proto_max_bulk_len);
         }
     }
@@ -95,13 +103,13 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<()> {
         poll_fn(|context| {
             let _ = self.wire.poll_flush(context)?;
-            poll_input(&mut self.wire, &mut self.journal, &self.config.0, context)
+            self.wire.poll_read(context, self.config.0.client_query_buffer_limit)
         })
         .await
     }
 
     fn fill_batch(&mut self) -> usize {
-        let filled = self.batch.fill(self.wire.unconsumed(), &self.client.server.keyspace);
+        let filled = self.batch.fill(self.wire.unconsumed(), &self.server.keyspace);
         filled.unwrap_or_else(|error| {
             self.fail(&CommandError::general(error));
             self.client.closing = true;
@@ -112,7 +120,7 @@ impl Connection {
     /// A few keys have too few cache misses to overlap with each other, so then the worker's other
     /// connections run between the stages.
     async fn prefetch(&self) {
-        let (keyspace, keys) = (&self.client.server.keyspace, self.batch.keys());
+        let (keyspace, keys) = (&self.server.keyspace, self.batch.keys());
         let take_turns = (1..FEW_KEYS).contains(&keys.len()) && self.worker.load() > 1;
         for stage in [Keyspace::prefetch_cells, Keyspace::prefetch_entries] {
             stage(keyspace, keys, self.client.db);
@@ -124,6 +132,7 @@ impl Connection {
 
     fn fail(&mut self, error: &CommandError) {
         self.journal.tally.errors += 1;
+        self.client.note_failure();
         Reply::new(&mut self.wire.output, self.client.protocol).error(error.text());
     }
 
@@ -137,8 +146,9 @@ impl Connection {
             return Some(Pause::Congested(offset));
         }
         let (first, start, unsent) = (*next, self.wire.output.len(), self.wire.unsent());
-        let Wire { tenure, input, consumed, output, .. } = &mut self.wire;
+        let Wire { tenure, input, consumed, output, bytes_read, .. } = &mut self.wire;
         let mut round = Round {
+            server: &self.server,
             config: &self.config.0,
             leased: tenure.has_lease(),
             tenure,
@@ -154,7 +164,11 @@ impl Connection {
                 pause = Some(Pause::OutputFull);
                 break;
             }
-            let outcome = match self.batch.call(*next, &input[*consumed..]) {
+            let call = match &self.resumed {
+                None => self.batch.call(*next, &input[*consumed..]),
+                Some(resumed) => Ok(resumed.waiter.call.borrow()),
+            };
+            let outcome = match call {
                 Ok(call) => round.run(&mut self.client, &call, output),
                 Err(error) => Err(Stop::Failed(error.clone())),
             };
@@ -163,6 +177,7 @@ impl Connection {
                 Err(Stop::Failed(error)) => {
                     output.truncate(mark);
                     round.journal.tally.errors += 1;
+                    self.client.note_failure();
                     Reply::new(output, self.client.protocol).error(error.text());
                 }
                 Err(stop) => {
@@ -170,10 +185,11 @@ impl Connection {
                     break;
                 }
             }
-            *next += 1;
+            (*next, self.resumed) = (*next + 1, None);
         }
         let Round { depends_on, appended, .. } = round;
         self.journal.tally.commands += (*next - first) as u64;
+        self.journal.tally.bytes_in += std::mem::take(bytes_read);
         self.journal.tally.bytes_out += (output.len() - start) as u64;
         self.worker.meter.absorb(&mut self.journal.tally);
         self.wire.hold(start, depends_on);
@@ -198,13 +214,17 @@ impl Connection {
                 None => return Ok(()),
                 failure => failure,
             },
-            Pause::Stopped(Stop::Waits(deferred)) => self.run_deferred(&deferred).await?.err(),
+            Pause::Stopped(Stop::Waits(deferred)) => self.run_deferred(*deferred).await?.err(),
+            Pause::Stopped(Stop::Blocks(blocked)) => match self.block(*blocked).await? {
+                None => return Ok(()),
+                Some(outcome) => outcome.err(),
+            },
             Pause::Stopped(Stop::Failed(error)) => Some(error),
         };
         if let Some(error) = failure {
             self.fail(&error);
         }
-        *next += 1;
+        (*next, self.resumed) = (*next + 1, None);
         self.journal.tally.commands += 1;
         self.worker.meter.absorb(&mut self.journal.tally);
         self.refresh_config();
@@ -218,37 +238,11 @@ impl Connection {
                 if self.wire.input_ended {
                     return Poll::Pending;
                 }
-                ready!(poll_input(&mut self.wire, &mut self.journal, &self.config.0, context))?;
+                ready!(self.wire.poll_read(context, self.config.0.client_query_buffer_limit))?;
             }
             Poll::Ready(Ok(()))
         })
         .await
-    }
-
-    async fn run_deferred(&mut self, deferred: &Deferred) -> io::Result<Result<(), CommandError>> {
-        let (mut answer, protocol) = (vec![], self.client.protocol);
-        let args = Args::new(deferred.request.borrow(), deferred.first_arg);
-        let mut pending =
-            (deferred.handler)(&mut self.client, args, Reply::new(&mut answer, protocol));
-        // Only a wait ends with its client. Any other command runs to its end, whoever is listening.
-        let abandonable = deferred.command.has(Flag::Blocking);
-        let outcome = poll_fn(|context| {
-            if let Poll::Ready(outcome) = pending.as_mut().poll(context) {
-                return Poll::Ready(Ok(outcome));
-            }
-            let flushed = self.wire.poll_flush(context);
-            if !abandonable {
-                return Poll::Pending;
-            }
-            let _ = flushed?;
-            while !self.wire.input_ended {
-                ready!(poll_input(&mut self.wire, &mut self.journal, &self.config.0, context))?;
-            }
-            Poll::Ready(Err(io::Error::from(io::ErrorKind::UnexpectedEof)))
-        });
-        let outcome = outcome.await?;
-        drop(pending);
-        Ok(outcome.map(|_| self.wire.output.append(&mut answer)))
     }
 }
 
@@ -257,21 +251,6 @@ enum Pause {
     Congested(Offset),
     OutputFull,
     Stopped(Stop),
-}
-
-#[inline]
-fn poll_input(
-    wire: &mut Wire,
-    journal: &mut Journal,
-    config: &Config,
-    context: &mut std::task::Context<'_>,
-) -> Poll<io::Result<()>> {
-    if wire.unconsumed().len() > config.client_query_buffer_limit {
-        tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
-        return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
-    }
-    journal.tally.bytes_in += ready!(wire.poll_read(context))? as u64;
-    Poll::Ready(Ok(()))
 }
 
 /// Goes to the back of the worker's queue. `yield_now` would also wait for a poll of the sockets.

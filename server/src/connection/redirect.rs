@@ -35,11 +35,7 @@ impl Connection {
         let server = self.client.server.clone();
         let tenure = server.shard.tenure();
         if !Arc::ptr_eq(&tenure, &self.wire.tenure) {
-            if self.wire.has_holds() {
-                self.wire.flush().await?;
-            }
-            self.wire.tenure = tenure;
-            return Ok(None);
+            return self.wire.switch_to(tenure).await.map(|()| None);
         }
         let view = server.shard.view();
         let failure = match slot.map(|slot| (slot, server.shard.route(&view, slot))) {

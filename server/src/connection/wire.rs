@@ -25,6 +25,8 @@ pub(super) struct Wire {
     pub input: Vec<u8>,
     pub consumed: usize,
     pub input_ended: bool,
+    /// Since the statistics last took it.
+    pub bytes_read: u64,
 
     /// Replies. Those before `sent` are out.
     pub output: Vec<u8>,
@@ -45,6 +47,7 @@ impl Wire {
             input,
             consumed,
             input_ended: false,
+            bytes_read: 0,
             output,
             sent,
             holds,
@@ -68,8 +71,13 @@ impl Wire {
         self.output.len() - self.sent
     }
 
-    pub fn has_holds(&self) -> bool {
-        !self.holds.is_empty()
+    /// Replies from now on belong to `tenure`. Those held under another are settled first.
+    pub async fn switch_to(&mut self, tenure: Arc<Tenure>) -> io::Result<()> {
+        if !Arc::ptr_eq(&tenure, &self.tenure) && !self.holds.is_empty() {
+            self.flush().await?;
+        }
+        self.tenure = tenure;
+        Ok(())
     }
 
     /// Keeps the output from `start` on until `offset` is committed.
@@ -82,13 +90,18 @@ impl Wire {
 
     /// Reads once. It only ever appends to `input`, so requests that were parsed stay where they are.
     #[inline]
-    pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    pub fn poll_read(&mut self, context: &mut Context<'_>, limit: usize) -> Poll<io::Result<()>> {
+        if self.unconsumed().len() > limit {
+            tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
+            return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
+        }
         if self.input.capacity() - self.input.len() < READ_SIZE / 2 {
             self.input.reserve(READ_SIZE);
         }
         let size = ready!(pin!(self.socket.read_buf(&mut self.input)).poll(context))?;
         self.input_ended = size == 0;
-        Poll::Ready(Ok(size))
+        self.bytes_read += size as u64;
+        Poll::Ready(Ok(()))
     }
 
     /// Sends what may be sent, and is ready when all is out. It fails if the node has lost its office

@@ -71,7 +71,7 @@ impl Db<'_> {
         found: Found,
         key: &[u8],
         change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
-        note: impl FnOnce(&mut Self, usize),
+        note: impl FnOnce(&mut Self, Found, usize),
     ) -> Result<R, CommandError> {
         let (config, mut changes) = (self.config(), 0);
         let apply = |value: &mut Value| {
@@ -104,7 +104,7 @@ impl Db<'_> {
         };
         if changes > 0 {
             debug_assert!(result.is_ok(), "a command failed after changing data");
-            note(self, changes);
+            note(self, found, changes);
         }
         result
     }

@@ -5,14 +5,16 @@
 //! it was received, unless it calls [`Db::log_as`].
 
 use slotraft_cluster::{Offset, Shard};
+use slotraft_proto::request::Request;
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
 use super::{Journal, Keyspace, Locks, Shelf, SlotData, Timer};
+use crate::blocking::Wait;
 use crate::command::CommandError;
 use crate::config::Config;
 use crate::table::{self, Entry, Place};
-use crate::value::Value;
+use crate::value::{Kind, Value};
 
 /// An edited string stays packed, and is copied by each edit, up to this size.
 const MAX_PACKED_EDIT: usize = 128;
@@ -67,6 +69,7 @@ pub struct Db<'a> {
     now: UnixMillis,
     changed: bool,
     logged: bool,
+    in_transaction: bool,
 }
 
 impl<'a> Db<'a> {
@@ -78,7 +81,18 @@ impl<'a> Db<'a> {
         journal: &'a mut Journal,
     ) -> Db<'a> {
         let Context { keyspace, config, mode, now } = context;
-        Db { keyspace, locks, index, journal, config, mode, now, changed: false, logged: false }
+        Db {
+            keyspace,
+            locks,
+            index,
+            journal,
+            config,
+            mode,
+            now,
+            changed: false,
+            logged: false,
+            in_transaction: false,
+        }
     }
 
     /// This node's settings. A replica's may differ, so they must not decide what a command does to the
@@ -166,7 +180,7 @@ impl<'a> Db<'a> {
             (None, _) => {}
         }
         self.reindex(Timer::Key, found, key, old, new);
-        self.note_changes(1);
+        self.note_changes(found, 1);
     }
 
     /// Changes a string in place, starting from an empty one if the key is missing.
@@ -191,7 +205,7 @@ impl<'a> Db<'a> {
             found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
         let (result, changed) = self.edit_bytes(found, place, edit)?;
         if changed {
-            self.note_changes(1);
+            self.note_changes(found, 1);
         }
         Ok(result)
     }
@@ -206,7 +220,7 @@ impl<'a> Db<'a> {
         let found = self.find(key);
         let Some(place) = found.place else { return Ok(false) };
         if self.edit_bytes(found, place, edit)? {
-            self.note_changes(1);
+            self.note_changes(found, 1);
         }
         Ok(true)
     }
@@ -231,7 +245,7 @@ impl<'a> Db<'a> {
         let old = entry.deadline();
         entry.set_deadline(deadline);
         self.reindex(Timer::Key, found, key, old, deadline);
-        self.note_changes(1);
+        self.note_changes(found, 1);
         true
     }
 
@@ -241,7 +255,7 @@ impl<'a> Db<'a> {
         let Some(place) = found.place else { return false };
         let entry = self.take(found, place);
         self.keyspace.reclaimer.free_entry(entry);
-        self.note_changes(1);
+        self.note_changes(found, 1);
         true
     }
 
@@ -256,8 +270,7 @@ impl<'a> Db<'a> {
     #[inline(always)]
     pub fn finish(&mut self, request: &[u8]) -> (Offset, bool) {
         let Mode::Primary(shard) = self.mode else { return (Offset(0), false) };
-        let verbatim =
-            if self.changed && !self.logged && shard.is_recording() { request } else { b"" };
+        let verbatim = self.verbatim(request);
         if let Some(end) = self.journal.append(shard, self.index, verbatim) {
             self.locks.for_each(|data| data.last_write = end);
             return (end, true);
@@ -270,20 +283,81 @@ impl<'a> Db<'a> {
         (latest, false)
     }
 
+    /// The request, if it is to be logged as it is.
+    #[inline(always)]
+    fn verbatim<'r>(&self, request: &'r [u8]) -> &'r [u8] {
+        if self.changed && !self.logged && self.is_recording() { request } else { b"" }
+    }
+
+    #[inline(always)]
+    fn is_recording(&self) -> bool {
+        matches!(self.mode, Mode::Primary(shard) if shard.is_recording())
+    }
+
+    /// Runs several commands, each through [`Self::step`], that are logged as one. None of them waits.
+    pub fn transaction<T>(&mut self, run: impl FnOnce(&mut Self) -> T) -> T {
+        self.in_transaction = true;
+        let result = run(self);
+        self.journal.make_atomic();
+        result
+    }
+
+    pub fn step<T>(
+        &mut self,
+        index: usize,
+        request: Request<'_>,
+        run: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.in_database(index, |db| {
+            let result = run(db);
+            db.journal.record_verbatim(db.verbatim(request.encoded()));
+            (db.changed, db.logged) = (false, false);
+            result
+        })
+    }
+
+    /// Makes the command wait, and its reply the one for a timeout. In a transaction it is answered at
+    /// once instead, and this returns false.
+    pub fn wait_for(&mut self, wait: Wait) -> bool {
+        self.journal.wait =
+            (!self.in_transaction && !matches!(self.mode, Mode::Replay)).then(|| Box::new(wait));
+        self.is_waiting()
+    }
+
     #[inline]
-    pub(super) fn note_changes(&mut self, count: usize) {
+    pub fn is_waiting(&self) -> bool {
+        self.journal.wait.is_some()
+    }
+
+    pub fn take_wait(&mut self) -> Option<Wait> {
+        self.journal.wait.take().map(|wait| *wait)
+    }
+
+    /// What a key holds, whatever its deadline.
+    pub fn kind_of(&self, key: &[u8]) -> Option<Kind> {
+        Some(self.entry(self.locate(key))?.value().kind())
+    }
+
+    #[inline]
+    pub(super) fn note_changes(&mut self, found: Found, count: usize) {
+        self.count_changes(count);
+        self.notify_observers(found);
+    }
+
+    #[inline]
+    pub(super) fn count_changes(&mut self, count: usize) {
         self.changed = true;
         self.journal.tally.changes += count as u64;
     }
 
     pub(super) fn record(&mut self, command: &[&[u8]]) {
-        if matches!(self.mode, Mode::Primary(shard) if shard.is_recording()) {
+        if self.is_recording() {
             self.journal.record(command);
         }
     }
 
     #[inline]
-    fn data(&mut self, found: Found) -> &mut SlotData {
+    pub(super) fn data(&mut self, found: Found) -> &mut SlotData {
         match &mut self.locks {
             Locks::One(data) => data,
             Locks::Several(held, _) => &mut held[found.lock].1,
@@ -344,7 +418,9 @@ impl<'a> Db<'a> {
 
     /// An expiry is a write, but not the command's own: it does not make the command be logged.
     pub(super) fn expire(&mut self, lock: usize, hash: u64, place: Place) {
-        let entry = self.take(Found { lock, hash, place: Some(place) }, place);
+        let found = Found { lock, hash, place: Some(place) };
+        let entry = self.take(found, place);
+        self.notify_observers(found);
         self.record(&[b"DEL", entry.key()]);
         self.journal.tally.expired += 1;
         self.keyspace.reclaimer.free_entry(entry);
@@ -405,6 +481,6 @@ impl<'a> Db<'a> {
 pub(super) struct Found {
     /// Which of the held slots it belongs to.
     lock: usize,
-    hash: u64,
+    pub hash: u64,
     pub place: Option<Place>,
 }

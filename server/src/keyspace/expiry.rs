@@ -7,6 +7,7 @@ use slotraft_cluster::{Access, Shard};
 use slotraft_proto::slot::Slot;
 
 use super::{Context, Db, Journal, Keyspace, Locks, Mode, Timer, now};
+use crate::blocking::serve_waiters;
 use crate::config::Config;
 
 /// How many keys and fields of a slot expire before its lock is given back.
@@ -42,6 +43,8 @@ pub fn expire_due_keys(
             let enough = expired(db.journal) + EXPIRIES_PER_TURN;
             while expired(db.journal) < enough && db.expire_first(timer) {}
             db.finish(b"");
+            drop(db);
+            serve_waiters(context, Some(&tenure), journal);
             more = true;
         }
         if expired(journal) - sealed_at >= EXPIRIES_PER_BATCH {

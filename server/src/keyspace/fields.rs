@@ -142,7 +142,7 @@ impl Db<'_> {
             }
             Ok(())
         };
-        self.edit_found(found, key, remove_due, |_, _| {})
+        self.edit_found(found, key, remove_due, |db, found, _| db.notify_observers(found))
             .expect("only a hash has field deadlines");
         if !names.is_empty() {
             self.record(&Vec::from_iter(

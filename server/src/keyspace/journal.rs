@@ -3,6 +3,8 @@
 use slotraft_cluster::{Offset, Shard};
 use slotraft_proto::request;
 
+use super::observers::Ready;
+use crate::blocking::Wait;
 use crate::stats::Tally;
 
 /// Above this the buffer is given back after use.
@@ -11,6 +13,9 @@ const KEPT_CAPACITY: usize = 16 << 10;
 #[derive(Default)]
 pub struct Journal {
     pub tally: Tally,
+    pub ready: Ready,
+    /// What the command that has just run waits for.
+    pub(super) wait: Option<Box<Wait>>,
     /// Commands that have the same effect wherever and whenever they are replayed.
     effects: Vec<u8>,
 }
@@ -31,6 +36,20 @@ impl Journal {
             self.select(db);
             self.effects[mark..].rotate_left(len);
             self.select(home);
+        }
+    }
+
+    pub(super) fn record_verbatim(&mut self, request: &[u8]) {
+        self.effects.extend_from_slice(request);
+    }
+
+    /// Has the effects replayed all at once.
+    pub(super) fn make_atomic(&mut self) {
+        let len = self.effects.len();
+        if len > 0 {
+            self.record(&[b"MULTI"]);
+            self.effects.rotate_left(len);
+            self.record(&[b"EXEC"]);
         }
     }
 

@@ -10,6 +10,7 @@ mod db;
 mod expiry;
 mod fields;
 mod journal;
+mod observers;
 mod reclaim;
 mod shelf;
 mod transfer;
@@ -138,9 +139,24 @@ impl Keyspace {
         Some(Locks::Several(held.collect::<Option<_>>()?, None))
     }
 
+    /// As [`Self::try_lock`], for a thread that may wait.
+    pub fn lock_keys(&self, keys: &[Location]) -> Locks<'_> {
+        std::iter::repeat_with(|| self.try_lock(keys))
+            .flatten()
+            .next()
+            .expect("the tries have no end")
+    }
+
     /// Becomes the roamer and locks every slot.
     pub fn lock_all(&self) -> Locks<'_> {
-        let roamer = self.roamer.lock();
+        self.roam(self.roamer.lock())
+    }
+
+    pub fn try_lock_all(&self) -> Option<Locks<'_>> {
+        Some(self.roam(self.roamer.try_lock_for(BRIEF_WAIT)?))
+    }
+
+    fn roam<'a>(&'a self, roamer: MutexGuard<'a, Access>) -> Locks<'a> {
         Locks::Several(Slot::all().map(|slot| (slot, self.lock(slot))).collect(), Some(roamer))
     }
 
@@ -181,7 +197,10 @@ impl Keyspace {
             // A slot that stays open may have been written since `floor` was read.
             data.last_write =
                 if data.access == access { data.last_write.max(floor) } else { floor };
-            data.access = if slots.contains(slot) { access } else { Access::Closed };
+            let access = if slots.contains(slot) { access } else { Access::Closed };
+            if std::mem::replace(&mut data.access, access) != access {
+                data.dismiss_observers();
+            }
         }
     }
 
@@ -226,6 +245,18 @@ impl Locks<'_> {
                     Access::Closed
                 }
             }
+        }
+    }
+
+    /// The same for a holder of `keys`, who may be the roamer too.
+    pub fn access_to(&self, keys: &[Location]) -> Access {
+        match self {
+            Locks::Several(all, Some(node))
+                if keys.iter().any(|key| all[key.slot.index()].1.access != **node) =>
+            {
+                Access::Closed
+            }
+            _ => self.access(),
         }
     }
 

@@ -3,6 +3,7 @@
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
 
+use super::observers::Observers;
 use crate::table::{Deadlines, Entry, Place, Table};
 
 /// Everything behind one slot's lock. What every command reads comes first, to share a cache line.
@@ -19,6 +20,7 @@ pub struct SlotData {
     pub parity: bool,
     /// Whether the running snapshot has yet to finish this slot.
     pub unsaved: bool,
+    pub(super) observers: Option<Box<Observers>>,
 }
 
 #[derive(Default)]

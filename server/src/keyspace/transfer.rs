@@ -34,7 +34,7 @@ impl Db<'_> {
     pub fn extract(&mut self, key: &[u8]) -> Option<(Value, Expiry)> {
         let found = self.find(key);
         let entry = self.take(found, found.place?);
-        self.note_changes(1);
+        self.note_changes(found, 1);
         let expiry = expiry_of(&entry);
         Some((entry.into_value(), expiry))
     }

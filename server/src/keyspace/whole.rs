@@ -1,8 +1,9 @@
 //! What only the roamer can do: operations on the whole keyspace.
 
+use parking_lot::MutexGuard;
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
-use super::{Db, Locks};
+use super::{Db, Locks, Shelf, SlotData};
 use crate::table::Entry;
 
 /// A `SCAN` cursor is a slot, and above it this many leading bits of a hash. The whole stays below
@@ -11,7 +12,30 @@ const CURSOR_HASH_BITS: u32 = 36;
 /// How many slots with keys `RANDOMKEY` looks at. Weighing all would take 16,384 locks every time.
 const SAMPLED_SLOTS: usize = 8;
 
+/// A slot that the roamer looks into.
+enum Visit<'a> {
+    Held(&'a SlotData),
+    Passing(MutexGuard<'a, SlotData>),
+}
+
+impl Visit<'_> {
+    fn shelf(&self, db: usize) -> Option<&Shelf> {
+        match self {
+            Visit::Held(data) => data.shelf(db),
+            Visit::Passing(data) => data.shelf(db),
+        }
+    }
+}
+
 impl Db<'_> {
+    /// Locks one slot for a moment, unless a transaction holds them all.
+    fn visit(&self, slot: Slot) -> Visit<'_> {
+        match &self.locks {
+            Locks::Several(all, _) if all.len() == SLOT_COUNT => Visit::Held(&all[slot.index()].1),
+            _ => Visit::Passing(self.keyspace.lock(slot)),
+        }
+    }
+
     /// Locks every slot until the command ends, which makes it atomic.
     fn hold_all(&mut self) {
         match &mut self.locks {
@@ -45,7 +69,7 @@ impl Db<'_> {
         let mut hash = cursor >> slot_bits << (64 - CURSOR_HASH_BITS);
         for slot in Slot::all().skip(cursor as usize % SLOT_COUNT) {
             if let Some(shelf) =
-                self.keyspace.lock(slot).shelf(self.index).filter(|it| !it.table.is_empty())
+                self.visit(slot).shelf(self.index).filter(|it| !it.table.is_empty())
             {
                 let next = shelf.table.scan(hash, &mut count, |entry| {
                     if !self.has_expired(entry) {
@@ -69,7 +93,7 @@ impl Db<'_> {
         let slots = (0..SLOT_COUNT)
             .filter_map(|step| Slot::new(((start + step * stride) % SLOT_COUNT) as i64));
         let picks = slots.filter_map(|slot| {
-            let data = self.keyspace.lock(slot);
+            let data = self.visit(slot);
             let table = &data.shelf(self.index).filter(|it| !it.table.is_empty())?.table;
             let guess = table.at(table.random(&mut rng)?);
             let entry = [guess].into_iter().chain(table.iter()).find(|it| !self.has_expired(it))?;
@@ -86,11 +110,11 @@ impl Db<'_> {
     }
 
     pub fn count_in_slot(&self, slot: Slot) -> usize {
-        self.keyspace.lock(slot).shelf(self.index).map_or(0, |shelf| shelf.table.len())
+        self.visit(slot).shelf(self.index).map_or(0, |shelf| shelf.table.len())
     }
 
     pub fn for_each_in_slot(&self, slot: Slot, most: usize, visit: impl FnMut(&Entry)) {
-        if let Some(shelf) = self.keyspace.lock(slot).shelf(self.index) {
+        if let Some(shelf) = self.visit(slot).shelf(self.index) {
             shelf.table.iter().take(most).for_each(visit);
         }
     }
@@ -111,6 +135,7 @@ impl Db<'_> {
         self.locks.for_each(|data| {
             for db in Vec::from_iter(data.shelves().map(|(db, _)| db).filter(|&db| is_flushed(db)))
             {
+                data.notify_flush(db, &mut self.journal.ready);
                 let shelf = std::mem::take(data.shelf_mut(db));
                 count += shelf.table.len();
                 match data.unsaved {
@@ -120,6 +145,6 @@ impl Db<'_> {
             }
         });
         keyspace.reclaimer.free(garbage);
-        self.note_changes(count);
+        self.count_changes(count);
     }
 }

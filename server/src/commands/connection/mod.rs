@@ -91,6 +91,7 @@ const RESET: Command = Command::on_client("reset", reset)
 
 fn reset(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     (client.db, client.protocol, client.accepts_lag) = (0, Protocol::Resp2, false);
+    client.end_transaction();
     // The library's labels stay: a pool resets a connection for the same library to use again.
     client.labels.name.clear();
     Ok(reply.status("RESET"))

@@ -2,6 +2,7 @@
 //!
 //! Every write here follows from the data and its arguments alone, so it is logged as received.
 
+mod blocking;
 mod change;
 pub mod pop;
 mod push;
@@ -20,6 +21,11 @@ pub const FAMILY: Family = Family {
         pop::LPOP,
         pop::RPOP,
         pop::LMPOP,
+        blocking::BLPOP,
+        blocking::BRPOP,
+        blocking::BLMPOP,
+        blocking::BLMOVE,
+        blocking::BRPOPLPUSH,
         pop::LMOVE,
         pop::RPOPLPUSH,
         read::LLEN,

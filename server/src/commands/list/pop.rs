@@ -3,6 +3,7 @@
 use slotraft_proto::listpack::Element;
 
 use crate::command::*;
+use crate::commands::blocking::first_present;
 use crate::commands::bounds::{self, MultiPop};
 use crate::keyspace::Db;
 use crate::types::list::{End, List};
@@ -80,21 +81,8 @@ pub const LMPOP: Command = Command::new("lmpop", lmpop)
 
 fn lmpop(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let MultiPop { keys, end, count } = MultiPop::parse(args, take_end)?;
-    let Some(key) = first_list(db, keys)? else { return Ok(reply.null_array()) };
+    let Some(key) = first_present::<List>(db, keys)? else { return Ok(reply.null_array()) };
     pop_with_key(db, key, end, count, reply)
-}
-
-/// The first of these keys that exists, which must hold a list.
-pub fn first_list<'k>(
-    db: &mut Db<'_>,
-    keys: impl Iterator<Item = &'k [u8]>,
-) -> Result<Option<&'k [u8]>, CommandError> {
-    for key in keys {
-        if db.inspect::<List>(key)?.is_some() {
-            return Ok(Some(key));
-        }
-    }
-    Ok(None)
 }
 
 /// Pops up to `count` elements, and replies with the key and an array of them.

@@ -12,19 +12,20 @@ pub(super) const CONFIG: Command =
 const FLAGS: &[Flag] = &[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale];
 const ON_ALL_NODES: &[&str] = &["request_policy:all_nodes", "response_policy:all_succeeded"];
 
-const GET: Command = Command::on_client("config|get", get)
+const GET: Command = Command::waiting("config|get", get)
     .summary("Returns the settings whose names match any of the patterns.")
     .since("2.0.0")
     .arity(Arity::AtLeast(3))
     .flags(FLAGS)
     .args(&[Arg::string("parameter").multiple()]);
 
-fn get(client: &mut Client, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.map(|map| {
+/// It waits for nothing, but within a transaction it must keep its order with `CONFIG SET`, which does.
+fn get<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(std::future::ready(Ok(reply.map(|map| {
         for (name, value) in client.server.settings.get(args) {
             map.field(name).bulk(value);
         }
-    }))
+    }))))
 }
 
 const SET: Command = Command::waiting("config|set", set)

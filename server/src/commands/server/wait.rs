@@ -10,13 +10,13 @@ use slotraft_cluster::{Offset, Summary};
 use slotraft_proto::number::parse_i64;
 use tokio::time::{Instant, timeout_at};
 
+use crate::blocking::Counted;
 use crate::client::Client;
 use crate::command::*;
+use crate::commands::blocking::timeout_millis;
 use crate::keyspace::now;
 use crate::server::Server;
 
-/// The gauge of clients that are waiting.
-pub(super) const BLOCKED_CLIENTS: &str = "slotraft_blocked_clients";
 /// Replicas report eagerly only for a while after each request.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const ON_ALL_SHARDS: &[&str] = &["request_policy:all_shards", "response_policy:agg_min"];
@@ -40,10 +40,6 @@ const NOT_ZERO_OR_ONE: CommandError =
     CommandError::fixed("ERR value is out of range, value must between 0 and 1");
 const NEGATIVE_COUNT: CommandError =
     CommandError::fixed("ERR value is out of range, must be positive");
-const BAD_TIMEOUT: CommandError =
-    CommandError::fixed("ERR timeout is not an integer or out of range");
-const NEGATIVE_TIMEOUT: CommandError = CommandError::fixed("ERR timeout is negative");
-const HUGE_TIMEOUT: CommandError = CommandError::fixed("ERR timeout is out of range");
 
 pub(super) const WAIT: Command = Command::waiting("wait", wait)
     .summary("Waits until enough replicas have applied this connection's writes, and counts them.")
@@ -60,7 +56,7 @@ fn wait<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pen
         if server.shard.view().is_replica() {
             return Err(WAIT_ON_REPLICA);
         }
-        let (wanted, deadline) = (args.integer()?, deadline(&mut args)?);
+        let (wanted, deadline) = (args.integer()?, deadline(client, &mut args)?);
         let applied = |summary: &Summary| {
             summary.replicas.iter().filter(|(_, replica)| replica.applied >= write).count() as i64
         };
@@ -83,7 +79,7 @@ fn waitaof<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> 
         let (server, write) = (&*client.server, client.last_write);
         let wanted_here @ 0..=1 = args.integer()? else { return Err(NOT_ZERO_OR_ONE) };
         let Some(wanted @ 0..) = parse_i64(args.bytes()?) else { return Err(NEGATIVE_COUNT) };
-        let deadline = deadline(&mut args)?;
+        let deadline = deadline(client, &mut args)?;
         if server.shard.view().is_replica() {
             return Err(WAITAOF_ON_REPLICA);
         }
@@ -109,13 +105,12 @@ fn synced(summary: &Summary, write: Offset) -> (i64, i64) {
 }
 
 /// Reads a timeout in milliseconds, of which 0 means none.
-fn deadline(args: &mut Args<'_>) -> Result<Option<Instant>, CommandError> {
-    match parse_i64(args.bytes()?).ok_or(BAD_TIMEOUT)? {
-        ..0 => Err(NEGATIVE_TIMEOUT),
-        0 => Ok(None),
-        millis if now().0.checked_add(millis).is_none() => Err(HUGE_TIMEOUT),
-        millis => Ok(Instant::now().checked_add(Duration::from_millis(millis as u64))),
-    }
+fn deadline(client: &Client, args: &mut Args<'_>) -> Result<Option<Instant>, CommandError> {
+    let timeout = timeout_millis(args.bytes()?, now())?;
+    Ok(match client.may_wait {
+        true => Instant::now().checked_add(timeout).filter(|_| !timeout.is_zero()),
+        false => Some(Instant::now()),
+    })
 }
 
 /// The first summary that is `enough`, or the one at the deadline.
@@ -134,28 +129,11 @@ async fn watch(
         } else if server.shard.view().is_replica() {
             return Err(DEMOTED);
         }
-        blocked.get_or_insert_with(Blocked::count);
+        blocked.get_or_insert_with(Counted::start);
         if now >= next_poll {
             server.shard.poll_replicas();
             next_poll = now + POLL_INTERVAL;
         }
         let _ = timeout_at(next_poll.min(deadline.unwrap_or(next_poll)), changes.changed()).await;
-    }
-}
-
-/// Counts a client as blocked until it is answered or disconnects.
-struct Blocked(metrics::Gauge);
-
-impl Blocked {
-    fn count() -> Blocked {
-        let gauge = metrics::gauge!(BLOCKED_CLIENTS);
-        gauge.increment(1);
-        Blocked(gauge)
-    }
-}
-
-impl Drop for Blocked {
-    fn drop(&mut self) {
-        self.0.decrement(1);
     }
 }

@@ -7,18 +7,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use slotraft_proto::number::parse_i64;
-use slotraft_proto::request::Request;
+use slotraft_proto::request::{OwnedRequest, Request};
 use slotraft_proto::time::UnixMillis;
 
 use super::{COUNT, KEY, ids, limit, stream_of, write_entries};
+use crate::blocking::Wait;
 use crate::command::*;
+use crate::commands::blocking::timeout_millis;
+use crate::value::Kind;
 use crate::keyspace::Db;
 use crate::types::stream::{Id, Stream};
 
-const BAD_TIMEOUT: CommandError =
-    CommandError::fixed("ERR timeout is not an integer or out of range");
-const NEGATIVE_TIMEOUT: CommandError = CommandError::fixed("ERR timeout is negative");
-const HUGE_TIMEOUT: CommandError = CommandError::fixed("ERR timeout is out of range");
 const BAD_MIN_IDLE: CommandError =
     CommandError::fixed("ERR min-idle-time is not an integer or out of range");
 const NEGATIVE_MIN_IDLE: CommandError =
@@ -27,8 +26,6 @@ const NEW_NEEDS_GROUP: CommandError = CommandError::fixed(
     "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> \
      option.",
 );
-const WOULD_BLOCK: CommandError =
-    CommandError::fixed("ERR there is nothing to read yet, and waiting is not supported");
 
 pub const BLOCK: Arg = Arg::integer("milliseconds").after("BLOCK").optional();
 pub const STREAMS: Arg =
@@ -44,6 +41,7 @@ pub const XREAD: Command = Command::new("xread", xread)
     .args(&[COUNT, BLOCK, STREAMS]);
 
 fn xread(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let request = args.request();
     let (read, mut ready) = (Read::parse(args, false, db.now())?, false);
     for (key, id) in read.streams() {
         let stream = stream_of(db.read(key)?);
@@ -52,9 +50,14 @@ fn xread(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     }
     if !ready {
         let Some(timeout) = read.timeout else { return Ok(reply.null_array()) };
-        let resolved = |(key, id)| Ok((key, Some(resolve(id, stream_of(db.inspect(key)?))?)));
-        let streams = read.streams().map(resolved).collect::<Result<_, CommandError>>()?;
-        return wait(Wait { streams, timeout, claimable_at: None });
+        // `$` and `+` mean what they did when the wait began.
+        let mut words = Vec::from_iter(request.args().map(<[u8]>::to_vec));
+        let first_id = locate(request).end;
+        for ((key, id), word) in read.streams().zip(&mut words[first_id..]) {
+            *word = resolve(id, stream_of(db.inspect(key)?))?.text().as_ref().to_vec();
+        }
+        db.wait_for(Wait { request: Some(OwnedRequest::new(&words)), ..read.wait(timeout) });
+        return Ok(reply.null_array());
     }
     Ok(reply.map(|streams| {
         for (key, id) in read.streams() {
@@ -78,21 +81,6 @@ fn resolve(id: &[u8], stream: Option<&Stream>) -> Result<Id, CommandError> {
         b">" => Err(NEW_NEEDS_GROUP),
         _ => ids::exact(id),
     }
-}
-
-/// What a read with `BLOCK` that found nothing waits for.
-#[expect(dead_code, reason = "no connection can wait for a key yet")]
-pub struct Wait<'a> {
-    /// Each key, with the id that `XREAD` must be tried again with in place of the one it was given.
-    pub streams: Vec<(&'a [u8], Option<Id>)>,
-    /// Zero for no end.
-    pub timeout: Duration,
-    /// When a read with `CLAIM` will find an entry even if nothing is written.
-    pub claimable_at: Option<UnixMillis>,
-}
-
-pub fn wait(_: Wait<'_>) -> Outcome {
-    Err(WOULD_BLOCK)
 }
 
 /// Where the keys are. It steps over options just as [`Read::parse`] does.
@@ -122,6 +110,10 @@ pub struct Read<'a> {
 }
 
 impl<'a> Read<'a> {
+    pub fn wait(&self, timeout: Duration) -> Wait {
+        Wait::new(self.streams().map(|(key, _)| key), Kind::Stream, timeout)
+    }
+
     pub fn parse(mut args: Args<'a>, grouped: bool, now: UnixMillis) -> Result<Self, CommandError> {
         let (mut count, mut timeout, mut reader, mut no_ack, mut claim) =
             (0, None, None, false, None);
@@ -135,7 +127,7 @@ impl<'a> Read<'a> {
             if args.keyword("COUNT") {
                 count = args.integer()?;
             } else if args.keyword("BLOCK") {
-                timeout = Some(parse_timeout(args.bytes()?, now)?);
+                timeout = Some(timeout_millis(args.bytes()?, now)?);
             } else if args.len() >= 3 && args.keyword("GROUP") {
                 needs_group("GROUP")?;
                 reader = args.next().zip(args.next());
@@ -164,13 +156,5 @@ impl<'a> Read<'a> {
     pub fn streams(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         let all = self.keys_and_ids.clone();
         all.clone().zip(all.skip(self.keys_and_ids.len() / 2))
-    }
-}
-
-fn parse_timeout(text: &[u8], now: UnixMillis) -> Result<Duration, CommandError> {
-    match parse_i64(text).ok_or(BAD_TIMEOUT)? {
-        ..0 => Err(NEGATIVE_TIMEOUT),
-        millis if millis.checked_add(now.0).is_none() => Err(HUGE_TIMEOUT),
-        millis => Ok(Duration::from_millis(millis as u64)),
     }
 }

@@ -4,8 +4,9 @@ use slotraft_proto::reply::Items;
 use slotraft_proto::time::UnixMillis;
 
 use super::effects::Visit;
-use super::read::{BLOCK, Read, STREAMS, Wait, locate, wait};
+use super::read::{BLOCK, Read, STREAMS, locate};
 use super::{CONSUMER, COUNT, GROUP, edit, ids, no_key_or_group, write_each, write_parts};
+use crate::blocking::Wait;
 use crate::command::*;
 use crate::keyspace::Db;
 use crate::types::stream::{Delivery, Entries, Entry, Group, Id, Stream};
@@ -65,9 +66,11 @@ fn xreadgroup(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return Ok(reply.map(|streams| visit_all(Some(streams))));
     }
     visit_all(None);
-    let Some(timeout) = read.timeout else { return Ok(reply.null_array()) };
-    let streams = read.streams().map(|(key, _)| (key, None)).collect();
-    wait(Wait { streams, timeout, claimable_at: ready_at })
+    if let Some(timeout) = read.timeout {
+        // The loss of the stream, or of the group, ends the wait with an error.
+        db.wait_for(Wait { mourns: true, retry_at: ready_at, ..read.wait(timeout) });
+    }
+    Ok(reply.null_array())
 }
 
 fn with_group<R>(

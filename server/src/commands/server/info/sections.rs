@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use slotraft_cluster::{Address, NodeId};
 
 use super::Report;
+use crate::blocking::BLOCKED_CLIENTS;
 use crate::commands::server::replication::Role;
-use crate::commands::server::wait::BLOCKED_CLIENTS;
 use crate::commands::server::{REDIS_VERSION, mode, unix_time};
 use crate::metrics;
 use crate::persistence::JobState;

@@ -1,0 +1,133 @@
+//! Queueing commands after `MULTI`, and running them for `EXEC`.
+//!
+//! `EXEC` locks the slots of every queued and watched key at once, and logs all effects as one entry, so a
+//! transaction is atomic here, on replicas and across a failover. Commands that take time and touch no key,
+//! such as `CONFIG SET`, run after the slots are unlocked, and their replies are put in their places.
+
+use super::dispatch::{Deferred, Round, Stop};
+use crate::batch::Call;
+use crate::client::Client;
+use crate::command::{CommandError, Flag, Handler, Reply};
+use crate::keyspace::Db;
+use crate::transaction::{Transaction, Watches};
+
+/// The commands that act at once, even after `MULTI`.
+const NOT_QUEUED: [&str; 6] = ["exec", "discard", "multi", "watch", "quit", "reset"];
+
+const DOOMED: CommandError =
+    CommandError::fixed("EXECABORT Transaction discarded because of previous errors.");
+const NOT_ALLOWED: CommandError =
+    CommandError::fixed("ERR Command not allowed inside a transaction");
+const TOO_LARGE: CommandError =
+    CommandError::fixed("ERR the transaction exceeds client-query-buffer-limit");
+
+pub(super) fn is_queued(call: &Call<'_>) -> bool {
+    !NOT_QUEUED.contains(&call.command.name)
+}
+
+impl Round<'_> {
+    #[inline(never)]
+    pub(super) fn queue(
+        &mut self,
+        client: &mut Client,
+        call: &Call<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Stop> {
+        if call.command.has(Flag::NoMulti) {
+            return Err(NOT_ALLOWED.into());
+        } else if let Handler::Data(_) = call.command.handler {
+            // Clients expect a redirect now, not only from `EXEC`.
+            self.check_one_slot(call.keys)?;
+            let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
+            self.admit(client, locks.access(), call.keys, call.command.has(Flag::Write))?;
+        }
+        let transaction = client.transaction.as_mut().expect("only a transaction queues");
+        if transaction.size > self.config.client_query_buffer_limit {
+            return Err(TOO_LARGE.into());
+        }
+        transaction.push(call.into());
+        Reply::new(out, client.protocol).status("QUEUED");
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn exec(&mut self, client: &mut Client, out: &mut Vec<u8>) -> Result<(), Stop> {
+        let mut transaction =
+            client.transaction.take().ok_or(CommandError::fixed("ERR EXEC without MULTI"))?;
+        let watches = client.watches.take();
+        let outcome = self.run_all(client, &transaction, watches.as_ref(), out);
+        if let Err(Stop::Contended | Stop::Unavailable(_)) = outcome {
+            transaction.executing = true;
+            (client.transaction, client.watches) = (Some(transaction), watches);
+        }
+        self.serve_waiters();
+        outcome
+    }
+
+    fn run_all(
+        &mut self,
+        client: &mut Client,
+        transaction: &Transaction,
+        watches: Option<&Watches>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Stop> {
+        let (keyspace, start) = (&*self.server.keyspace, out.len());
+        if transaction.doomed {
+            return Err(DOOMED.into());
+        }
+        self.check_one_slot(&transaction.keys)?;
+        let watched = watches.into_iter().flat_map(Watches::locations);
+        let keys = Vec::from_iter(transaction.keys.iter().copied().chain(watched));
+        let locks =
+            if transaction.roams { keyspace.try_lock_all() } else { keyspace.try_lock(&keys) };
+        let locks = locks.ok_or(Stop::Contended)?;
+        let context = match self.admit(client, locks.access_to(&keys), &keys, transaction.writes) {
+            Err(Stop::Failed(cause)) => {
+                return Err(CommandError::new(format!(
+                    "EXECABORT Transaction discarded because of: {cause}"
+                ))
+                .into());
+            }
+            admitted => admitted?,
+        };
+        let mut db = Db::new(context, locks, 0, self.journal);
+        watches.inspect(|watches| watches.expire(&mut db));
+        let mut deferred = vec![];
+        if watches.is_some_and(Watches::have_changed) {
+            Reply::new(out, client.protocol).null_array();
+        } else {
+            Reply::new(out, client.protocol).array_header(transaction.calls.len());
+            db.transaction(|db| {
+                for owned in &transaction.calls {
+                    let (call, mark) = (owned.borrow(), out.len());
+                    let reply = Reply::new(out, client.protocol);
+                    let outcome = match call.command.handler {
+                        Handler::Data(handler) => {
+                            db.step(client.db, call.request, |db| handler(db, call.args(), reply))
+                        }
+                        Handler::Client(handler) => handler(client, call.args(), reply),
+                        _ => {
+                            deferred.push((mark - start, owned.clone()));
+                            continue;
+                        }
+                    };
+                    if let Err(error) = outcome {
+                        out.truncate(mark);
+                        Reply::new(out, client.protocol).error(error.text());
+                    }
+                }
+            });
+        }
+        let logged = db.finish(b"");
+        drop(db);
+        self.note_logged(client, logged);
+        self.journal.tally.commands += transaction.calls.len() as u64;
+        match deferred.is_empty() {
+            true => Ok(()),
+            false => Err(Stop::Waits(Box::new(Deferred {
+                calls: deferred,
+                frame: Some(out.split_off(start)),
+            }))),
+        }
+    }
+}
