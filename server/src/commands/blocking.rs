@@ -20,7 +20,8 @@ pub const COUNTED_KEYS: &[KeySpec] =
     &[KeySpec::counted(2, &[KeyUse::Rw, KeyUse::Access, KeyUse::Delete])];
 
 const NOT_SECONDS: CommandError = CommandError::fixed("ERR timeout is not a float or out of range");
-const NOT_MILLIS: CommandError = CommandError::fixed("ERR timeout is not an integer or out of range");
+const NOT_MILLIS: CommandError =
+    CommandError::fixed("ERR timeout is not an integer or out of range");
 const NEGATIVE: CommandError = CommandError::fixed("ERR timeout is negative");
 const HUGE: CommandError = CommandError::fixed("ERR timeout is out of range");
 

@@ -14,9 +14,9 @@ use super::{COUNT, KEY, ids, limit, stream_of, write_entries};
 use crate::blocking::Wait;
 use crate::command::*;
 use crate::commands::blocking::timeout_millis;
-use crate::value::Kind;
 use crate::keyspace::Db;
 use crate::types::stream::{Id, Stream};
+use crate::value::Kind;
 
 const BAD_MIN_IDLE: CommandError =
     CommandError::fixed("ERR min-idle-time is not an integer or out of range");
