@@ -4,9 +4,10 @@
 //! depends on how the set is stored, so the log gets the ranks that it came to.
 
 pub(super) mod add;
+mod blocking;
 mod combine;
 mod lookup;
-pub(super) mod pop;
+mod pop;
 mod range;
 mod remove;
 mod span;
@@ -44,6 +45,9 @@ pub const FAMILY: Family = Family {
         pop::ZPOPMIN,
         pop::ZPOPMAX,
         pop::ZMPOP,
+        blocking::BZPOPMIN,
+        blocking::BZPOPMAX,
+        blocking::BZMPOP,
         combine::ZUNION,
         combine::ZUNIONSTORE,
         combine::ZINTER,

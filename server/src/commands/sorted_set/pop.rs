@@ -2,6 +2,7 @@
 
 use super::{KEY, list};
 use crate::command::*;
+use crate::commands::blocking::first_present;
 use crate::commands::bounds::{self, MultiPop};
 use crate::keyspace::Db;
 use crate::types::sorted_set::{End, Items, SortedSet};
@@ -69,7 +70,7 @@ pub const ZMPOP: Command = Command::new("zmpop", zmpop)
 
 fn zmpop(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let MultiPop { keys, end, count } = MultiPop::parse(args, take_end)?;
-    match first_present(db, keys)? {
+    match first_present::<SortedSet>(db, keys)? {
         Some(key) => pop_named(db, key, end, count, reply),
         None => Ok(reply.null_array()),
     }
@@ -77,19 +78,6 @@ fn zmpop(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
 
 pub fn take_end(args: &mut Args<'_>) -> Result<End, CommandError> {
     args.choice(&[("MIN", End::Min), ("MAX", End::Max)]).ok_or(CommandError::SYNTAX)
-}
-
-/// The first key that exists. It is an error if that holds another type.
-pub fn first_present<'a>(
-    db: &mut Db<'_>,
-    keys: impl Iterator<Item = &'a [u8]>,
-) -> Result<Option<&'a [u8]>, CommandError> {
-    for key in keys {
-        if db.inspect::<SortedSet>(key)?.is_some() {
-            return Ok(Some(key));
-        }
-    }
-    Ok(None)
 }
 
 /// Pops, and replies as `ZMPOP` does: with the key, and pairs that are nested in either protocol.
