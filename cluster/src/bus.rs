@@ -22,6 +22,8 @@ use crate::topology::Address;
 const PREAMBLE: &[u8; 9] = b"SLOTRAFT\x01";
 const HEADER_SIZE: usize = 12;
 const READ_SIZE: usize = 64 << 10;
+/// A buffer that has held more than this is not used again, so that one huge value does not pin its size.
+pub const LARGE_BATCH: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Hello {
@@ -150,7 +152,11 @@ impl Reader {
 
     pub async fn payload(&mut self, size: u64) -> io::Result<Bytes> {
         self.fill(size as usize).await?;
-        Ok(self.buffer.split_to(size as usize).freeze())
+        let payload = self.buffer.split_to(size as usize).freeze();
+        if payload.len() > LARGE_BATCH {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        Ok(payload)
     }
 
     pub async fn copy_payload(

@@ -84,7 +84,7 @@ impl Replay {
             let reply = Reply::new(&mut self.discarded, Protocol::Resp2);
             match call.command.handler {
                 Handler::Data(handler) => {
-                    drop(db.in_database(self.db, |db| handler(db, call.args(), reply))?)
+                    db.in_database(self.db, |db| handler(db, call.args(), reply))?;
                 }
                 _ => self.db = selected(&call, context.keyspace)?,
             }
@@ -139,6 +139,6 @@ impl slotraft_cluster::Store for Store {
     }
 
     fn is_empty(&self) -> bool {
-        self.keyspace.census().iter().all(|db| db.keys == 0)
+        self.keyspace.census().is_empty()
     }
 }

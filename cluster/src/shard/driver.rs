@@ -13,6 +13,7 @@ use super::applier::StoreJob;
 use super::disk::DiskJob;
 use super::outbox::Outbox;
 use super::{STATE_DIR, Shard, link};
+use crate::bus::LARGE_BATCH;
 use crate::clock::Moment;
 use crate::files::{self, stop_on_failure};
 use crate::gate::{Lobby, Tenure};
@@ -109,7 +110,11 @@ impl Driver<'_> {
     pub fn seal(&mut self) {
         let (entries, end) = {
             let mut tail = self.shard.tail.lock();
-            (tail.entries.split().freeze(), tail.end)
+            // A buffer that a large entry has grown leaves with it.
+            let large = tail.entries.len() > LARGE_BATCH;
+            let entries =
+                if large { std::mem::take(&mut tail.entries) } else { tail.entries.split() };
+            (entries.freeze(), tail.end)
         };
         if !entries.is_empty() {
             self.core.tenure.set_sealed(end);

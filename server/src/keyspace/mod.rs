@@ -16,6 +16,7 @@ mod shelf;
 mod transfer;
 mod whole;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -204,14 +205,15 @@ impl Keyspace {
         }
     }
 
-    /// Counts each database's keys, slot by slot, so not at one instant.
-    pub fn census(&self) -> Vec<Census> {
-        let mut census = vec![Census::default(); self.databases];
+    /// Counts the keys of each database that has any, slot by slot, so not at one instant.
+    pub fn census(&self) -> BTreeMap<usize, Census> {
+        let mut census = BTreeMap::<usize, Census>::new();
         for slot in Slot::all() {
             for (db, shelf) in self.lock(slot).shelves() {
-                census[db].keys += shelf.table.len();
-                census[db].with_deadline += shelf.count(Timer::Key);
-                census[db].with_field_deadlines += shelf.count(Timer::Fields);
+                let census = census.entry(db).or_default();
+                census.keys += shelf.table.len();
+                census.with_deadline += shelf.count(Timer::Key);
+                census.with_field_deadlines += shelf.count(Timer::Fields);
             }
         }
         census

@@ -1,5 +1,7 @@
 //! What one slot holds, and its part of one database: a shelf.
 
+use std::collections::BTreeMap;
+
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
 
@@ -14,8 +16,8 @@ pub struct SlotData {
     /// A reply that shows this slot waits until the log is committed up to here.
     pub last_write: Offset,
     first: Shelf,
-    /// The shelves of databases 1 and up, as far as they have been used.
-    others: Vec<Shelf>,
+    /// The shelves of databases 1 and up, that have been used.
+    others: BTreeMap<usize, Shelf>,
     /// An entry with the other parity has yet to be saved by the running snapshot.
     pub parity: bool,
     /// Whether the running snapshot has yet to finish this slot.
@@ -41,23 +43,18 @@ pub enum Timer {
 impl SlotData {
     #[inline]
     pub fn shelf(&self, db: usize) -> Option<&Shelf> {
-        if db == 0 { Some(&self.first) } else { self.others.get(db - 1) }
+        if db == 0 { Some(&self.first) } else { self.others.get(&db) }
     }
 
     #[inline]
     pub fn shelf_mut(&mut self, db: usize) -> &mut Shelf {
-        if db == 0 {
-            return &mut self.first;
-        }
-        if self.others.len() < db {
-            self.others.resize_with(db, Shelf::default);
-        }
-        &mut self.others[db - 1]
+        if db == 0 { &mut self.first } else { self.others.entry(db).or_default() }
     }
 
     /// The shelves in use, with their databases.
     pub fn shelves(&self) -> impl Iterator<Item = (usize, &Shelf)> {
-        let all = std::iter::once(&self.first).chain(&self.others).enumerate();
+        let all =
+            std::iter::once((0, &self.first)).chain(self.others.iter().map(|(&db, it)| (db, it)));
         all.filter(|(_, shelf)| !shelf.table.is_empty())
     }
 

@@ -94,9 +94,12 @@ impl Snapshot<'_> {
             loop {
                 let mut data = keyspace.lock(slot);
                 let parity = data.parity;
-                if data.shelf(db).is_none() {
+                let Some((next_db, _)) = data.shelves().find(|&(used, _)| used >= db) else {
                     data.unsaved = false;
                     break;
+                };
+                if next_db != db {
+                    (db, cursor) = (next_db, 0);
                 }
                 (db, cursor) = match step(data.shelf_mut(db), cursor, &mut records, db, parity) {
                     Some(next) => (db, next),

@@ -155,7 +155,7 @@ impl Table {
                 directory.prefixes.iter().flat_map(|&number| [number; 2]).collect();
         }
         let count = directory.prefixes.len() >> high.depth;
-        let start = (directory.prefix_of(at) / count | 1) * count;
+        let start = ((directory.prefix_of(at) / count) | 1) * count;
         directory.rest.push(high);
         directory.prefixes[start..][..count].fill(directory.rest.len() as u32);
     }
@@ -253,7 +253,8 @@ mod tests {
     /// Writes or removes one of `keys` keys, in the table and in the model.
     fn mutate(table: &mut Table, model: &mut Model, rng: &mut fastrand::Rng, keys: u32, add: bool) {
         let number = rng.u32(..keys);
-        let key = number.to_string().repeat(if number % 97 == 0 { 300 } else { 1 }).into_bytes();
+        let key =
+            number.to_string().repeat(if number.is_multiple_of(97) { 300 } else { 1 }).into_bytes();
         let len = [0, 3, 3, 40, 5000][rng.usize(..5)];
         let mut value = vec![rng.u8(..); len];
         let deadline = rng.bool().then(|| UnixMillis(rng.i64(..)));

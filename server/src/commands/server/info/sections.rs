@@ -134,7 +134,7 @@ pub(super) fn cluster(server: &Server, report: &mut Report) {
 }
 
 pub(super) fn keyspace(server: &Server, report: &mut Report) {
-    for (db, census) in server.keyspace.census().iter().enumerate().filter(|(_, it)| it.keys > 0) {
+    for (db, census) in server.keyspace.census() {
         let line = format!(
             "keys={},expires={},subexpiry={}",
             census.keys, census.with_deadline, census.with_field_deadlines
