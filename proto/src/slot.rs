@@ -64,7 +64,7 @@ fn checksum(bytes: &[u8]) -> u16 {
 
 /// The text between the first `{` and the next `}`, unless that is empty.
 #[inline]
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let rest = &key[memchr::memchr(b'{', key)? + 1..];
     Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }

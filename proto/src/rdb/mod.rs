@@ -1,6 +1,7 @@
 //! The RDB snapshot format. We write version 11, which Redis and Valkey both read, unless the data needs 12.
 
 mod lzf;
+pub mod payload;
 mod read;
 mod write;
 
@@ -41,6 +42,9 @@ impl ValueType {
 
 /// Marks a node of a list as a listpack, rather than one large element.
 pub const PACKED_LIST_NODE: u64 = 2;
+
+const LATEST_REDIS_VERSION: u32 = 14;
+const VALKEY_VERSION: u32 = 80;
 
 static CRC64: crc::Crc<u64, crc::Table<16>> =
     crc::Crc::<u64, crc::Table<16>>::new(&crc::CRC_64_REDIS);

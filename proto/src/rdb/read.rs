@@ -2,7 +2,9 @@
 
 use std::io::{self, Read};
 
-use super::{CRC64, Checksum, Record, ValueType, lzf, opcode};
+use super::{
+    CRC64, Checksum, LATEST_REDIS_VERSION, Record, VALKEY_VERSION, ValueType, lzf, opcode,
+};
 use crate::listpack::Listpack;
 use crate::time::UnixMillis;
 
@@ -39,8 +41,10 @@ impl<'input> Reader<'input> {
         let magic = source.array::<9>()?;
         let number = |digits| str::from_utf8(digits).ok()?.parse::<u32>().ok();
         let version = match (magic.strip_prefix(b"REDIS"), magic.strip_prefix(b"VALKEY")) {
-            (Some(digits), _) => number(digits).filter(|version| (1..=14).contains(version)),
-            (_, Some(digits)) => number(digits).filter(|&version| version == 80),
+            (Some(digits), _) => {
+                number(digits).filter(|version| (1..=LATEST_REDIS_VERSION).contains(version))
+            }
+            (_, Some(digits)) => number(digits).filter(|&version| version == VALKEY_VERSION),
             _ => return Err(source.error("not an RDB file")),
         };
         let unknown = || source.error(format!("unknown RDB version {}", magic.escape_ascii()));

@@ -27,6 +27,8 @@ pub struct KeySpec {
     pub find: Find,
     pub step: usize,
     pub uses: &'static [KeyUse],
+    /// Whether a call may also touch keys that it does not name. It then runs as if it named none.
+    pub roams: Option<fn(Request<'_>) -> bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,12 +40,18 @@ pub enum Find {
     /// Keys that follow a keyword. The other fields describe them to clients, whom a value that spells
     /// the keyword can fool, so the server goes by `locate` alone.
     Keyword { keyword: &'static str, last: isize, limit: usize, locate: Locate },
+    /// Keys that cannot be described to clients, who must ask `COMMAND GETKEYS`.
+    Unknown(Locate),
 }
 
 /// Gives the positions of the keys that the handler will use, which must lie within the request.
 pub type Locate = fn(Request<'_>) -> Range<usize>;
 
 impl KeySpec {
+    const fn new(start: usize, find: Find, uses: &'static [KeyUse]) -> KeySpec {
+        KeySpec { start, find, step: 1, uses, roams: None }
+    }
+
     pub const fn at(start: usize, uses: &'static [KeyUse]) -> KeySpec {
         KeySpec::range(start, 0, uses)
     }
@@ -54,11 +62,11 @@ impl KeySpec {
     }
 
     pub const fn range(start: usize, last: isize, uses: &'static [KeyUse]) -> KeySpec {
-        KeySpec { start, find: Find::Range { last }, step: 1, uses }
+        KeySpec::new(start, Find::Range { last }, uses)
     }
 
     pub const fn counted(start: usize, uses: &'static [KeyUse]) -> KeySpec {
-        KeySpec { start, find: Find::Counted, step: 1, uses }
+        KeySpec::new(start, Find::Counted, uses)
     }
 
     /// The key after `keyword`, which stands at `start` or later.
@@ -68,7 +76,7 @@ impl KeySpec {
         locate: Locate,
         uses: &'static [KeyUse],
     ) -> KeySpec {
-        KeySpec { start, find: Find::Keyword { keyword, last: 0, limit: 0, locate }, step: 1, uses }
+        KeySpec::new(start, Find::Keyword { keyword, last: 0, limit: 0, locate }, uses)
     }
 
     /// The first half of all the arguments after `keyword`.
@@ -78,12 +86,16 @@ impl KeySpec {
         locate: Locate,
         uses: &'static [KeyUse],
     ) -> KeySpec {
-        KeySpec {
-            start,
-            find: Find::Keyword { keyword, last: -1, limit: 2, locate },
-            step: 1,
-            uses,
-        }
+        KeySpec::new(start, Find::Keyword { keyword, last: -1, limit: 2, locate }, uses)
+    }
+
+    pub const fn unknown(locate: Locate, uses: &'static [KeyUse]) -> KeySpec {
+        KeySpec::new(0, Find::Unknown(locate), uses)
+    }
+
+    /// Each of a command's specs that can find a key needs the same test.
+    pub const fn roaming_if(self, roams: fn(Request<'_>) -> bool) -> KeySpec {
+        KeySpec { roams: Some(roams), ..self }
     }
 
     /// Only every `step`th argument is a key.
@@ -91,9 +103,18 @@ impl KeySpec {
         KeySpec { step, ..self }
     }
 
-    /// Which arguments are keys. A count that is not valid gives none, and the handler must refuse it.
+    /// The arguments to lock and route by.
     #[inline(always)]
     pub fn positions(&self, request: Request<'_>) -> StepBy<Range<usize>> {
+        match self.roams {
+            Some(roams) if roams(request) => (0..0).step_by(1),
+            _ => self.named(request),
+        }
+    }
+
+    /// Which arguments are keys. A count that is not valid gives none, and the handler must refuse it.
+    #[inline(always)]
+    pub fn named(&self, request: Request<'_>) -> StepBy<Range<usize>> {
         let (start, len) = (self.start, request.arg_count());
         let range = match self.find {
             Find::Range { last: last @ 0.. } => start..start + last as usize + 1,
@@ -103,7 +124,7 @@ impl KeySpec {
                 let span = count.and_then(|it| usize::try_from(it).ok()?.checked_mul(self.step));
                 start + 1..start + 1 + span.filter(|&span| span < len - start).unwrap_or(0)
             }
-            Find::Keyword { locate, .. } => locate(request),
+            Find::Keyword { locate, .. } | Find::Unknown(locate) => locate(request),
         };
         range.step_by(self.step)
     }

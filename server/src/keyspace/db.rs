@@ -289,8 +289,9 @@ impl<'a> Db<'a> {
         if self.changed && !self.logged && self.is_recording() { request } else { b"" }
     }
 
+    /// Whether anything reads the log, so that a costly entry is worth making.
     #[inline(always)]
-    fn is_recording(&self) -> bool {
+    pub fn is_recording(&self) -> bool {
         matches!(self.mode, Mode::Primary(shard) if shard.is_recording())
     }
 

@@ -73,8 +73,8 @@ impl SlotData {
         });
     }
 
-    /// Call just before a database is emptied.
-    pub(super) fn notify_flush(&mut self, db: usize, ready: &mut Ready) {
+    /// Tells the observers of every key that a database holds, when all of them go or have just come.
+    pub(super) fn notify_present(&mut self, db: usize, ready: &mut Ready) {
         let Some(mut observers) = self.observers.take() else { return };
         let exists =
             |hash, key: &[u8]| self.shelf(db).is_some_and(|it| it.table.find(hash, key).is_some());

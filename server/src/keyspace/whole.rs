@@ -37,7 +37,7 @@ impl Db<'_> {
     }
 
     /// Locks every slot until the command ends, which makes it atomic.
-    fn hold_all(&mut self) {
+    pub fn hold_all(&mut self) {
         match &mut self.locks {
             Locks::Several(held, Some(_)) if held.is_empty() => {
                 held.extend(Slot::all().map(|slot| (slot, self.keyspace.lock(slot))));
@@ -129,13 +129,36 @@ impl Db<'_> {
         self.flush_where(|_| true);
     }
 
+    /// Exchanges two databases' shelves, and so their deadlines too. Observers stay where they are.
+    pub fn swap(&mut self, first: usize, second: usize) {
+        if first == second {
+            return;
+        }
+        self.hold_all();
+        let ready = &mut self.journal.ready;
+        let mut notify = |data: &mut SlotData| {
+            data.notify_present(first, ready);
+            data.notify_present(second, ready);
+        };
+        self.locks.for_each(|data| {
+            if data.shelves().any(|(db, _)| db == first || db == second) {
+                notify(data);
+                let moved = std::mem::take(data.shelf_mut(first));
+                *data.shelf_mut(first) = std::mem::replace(data.shelf_mut(second), moved);
+                notify(data);
+            }
+        });
+        self.keyspace.capture.lock().note_swap(first, second);
+        self.count_changes(1);
+    }
+
     fn flush_where(&mut self, is_flushed: impl Fn(usize) -> bool) {
         self.hold_all();
         let (keyspace, mut garbage, mut count) = (self.keyspace, vec![], 0);
         self.locks.for_each(|data| {
             for db in Vec::from_iter(data.shelves().map(|(db, _)| db).filter(|&db| is_flushed(db)))
             {
-                data.notify_flush(db, &mut self.journal.ready);
+                data.notify_present(db, &mut self.journal.ready);
                 let shelf = std::mem::take(data.shelf_mut(db));
                 count += shelf.table.len();
                 match data.unsaved {

@@ -4,15 +4,17 @@
 //! unsaved at once. A walker then saves them a few at a time, and a writer that is about to change an
 //! unsaved entry saves it first. Either flips the entry's own bit, so each is saved exactly once, as
 //! it was at the cut. The extra memory is what writers save between two steps of the walker.
+//! An entry is saved under the database that it was in at the cut, wherever `SWAPDB` has moved it since.
 
 mod load;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
-use crate::keyspace::{Keyspace, Shelf, Timer};
+use crate::keyspace::{Keyspace, Shelf, SlotData, Timer};
 use crate::table::Entry;
 
 pub use load::load;
@@ -29,16 +31,34 @@ pub struct Capture {
     preserved: Records,
     /// Shelves that were flushed before the walker had finished them, with their database and parity.
     adopted: Vec<(usize, Shelf, bool)>,
+    /// For each database that has been swapped since the cut, where its contents were then.
+    origins: BTreeMap<usize, usize>,
 }
 
 impl Capture {
     #[cold]
     pub fn preserve(&mut self, db: usize, entry: &mut Entry, parity: bool) {
-        save_once(&mut self.preserved, db, entry, parity);
+        let origin = self.origin(db);
+        save_once(&mut self.preserved, origin, entry, parity);
     }
 
     pub fn adopt(&mut self, db: usize, shelf: Shelf, parity: bool) {
-        self.adopted.push((db, shelf, parity));
+        self.adopted.push((self.origin(db), shelf, parity));
+    }
+
+    /// Call with every slot locked.
+    pub fn note_swap(&mut self, first: usize, second: usize) {
+        self.origins.extend([(first, self.origin(second)), (second, self.origin(first))]);
+    }
+
+    fn origin(&self, db: usize) -> usize {
+        self.origins.get(&db).copied().unwrap_or(db)
+    }
+
+    /// The shelf in use with the lowest origin from `least` on: that origin, and its database now.
+    fn next_shelf(&self, data: &SlotData, least: usize) -> Option<(usize, usize)> {
+        let shelves = data.shelves().map(|(db, _)| (self.origin(db), db));
+        shelves.filter(|&(origin, _)| origin >= least).min()
     }
 }
 
@@ -60,6 +80,7 @@ impl Snapshot<'_> {
     pub fn cut<'a>(keyspace: &'a Keyspace, at_cut: &mut dyn FnMut()) -> Snapshot<'a> {
         let mut locks = keyspace.lock_all();
         locks.for_each(|data| (data.parity, data.unsaved) = (!data.parity, true));
+        keyspace.capture.lock().origins.clear();
         let mut version = Version::Eleven;
         locks.for_each(|data| {
             if data.shelves().any(|(_, shelf)| shelf.count(Timer::Fields) > 0) {
@@ -94,17 +115,16 @@ impl Snapshot<'_> {
             loop {
                 let mut data = keyspace.lock(slot);
                 let parity = data.parity;
-                let Some((next_db, _)) = data.shelves().find(|&(used, _)| used >= db) else {
+                let Some((next_db, moved_to)) = keyspace.capture.lock().next_shelf(&data, db)
+                else {
                     data.unsaved = false;
                     break;
                 };
                 if next_db != db {
                     (db, cursor) = (next_db, 0);
                 }
-                (db, cursor) = match step(data.shelf_mut(db), cursor, &mut records, db, parity) {
-                    Some(next) => (db, next),
-                    None => (db + 1, 0),
-                };
+                let next = step(data.shelf_mut(moved_to), cursor, &mut records, db, parity);
+                (db, cursor) = next.map_or((db + 1, 0), |next| (db, next));
                 drop(data);
                 drain(&mut records, WRITE_SIZE)?;
             }

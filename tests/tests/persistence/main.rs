@@ -2,10 +2,12 @@
 
 mod crashes;
 mod damage;
+mod payloads;
 mod peers;
 mod saving;
 mod snapshots;
 mod streams;
+mod swaps;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

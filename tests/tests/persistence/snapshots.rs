@@ -125,7 +125,7 @@ impl Series {
 }
 
 /// A server that holds just what an RDB file does.
-fn open(snapshot: &Path) -> Server {
+pub fn open(snapshot: &Path) -> Server {
     let mut server = Server::prepare(tools::slotraft(), &["--appendonly", "no"]);
     fs::copy(snapshot, server.dir().join("dump.rdb")).unwrap();
     server.restart();

@@ -7,6 +7,7 @@ mod hashes;
 mod hyperloglogs;
 mod lists;
 mod sets;
+mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;

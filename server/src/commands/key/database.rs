@@ -1,4 +1,4 @@
-//! Listing, counting and deleting all of a database's keys.
+//! Listing, counting, deleting and swapping all of a database's keys.
 //!
 //! These commands name no key, so they run as the roamer. `SCAN` holds one slot at a time; the others
 //! hold every slot, and so see or change the keyspace at one instant.
@@ -8,6 +8,9 @@ use slotraft_proto::glob;
 use crate::command::*;
 use crate::commands::cursor::{self, Options, Page};
 use crate::keyspace::Db;
+
+const NO_SWAP_IN_CLUSTER: CommandError =
+    CommandError::fixed("ERR SWAPDB is not allowed in cluster mode");
 
 const FLUSH_TYPE: Arg =
     Arg::one_of("flush-type", &[Arg::token("ASYNC"), Arg::token("SYNC")]).optional();
@@ -122,4 +125,30 @@ fn check_flush_type(mut args: Args<'_>) -> Result<(), CommandError> {
         args.keyword("SYNC");
     }
     args.end()
+}
+
+pub const SWAPDB: Command = Command::new("swapdb", swapdb)
+    .summary("Exchanges the contents of two databases.")
+    .since("4.0.0")
+    .arity(Arity::Exactly(3))
+    .flags(&[Flag::Write, Flag::Fast])
+    .acl(&[Acl::Keyspace, Acl::Dangerous])
+    .args(&[Arg::integer("index1"), Arg::integer("index2")]);
+
+fn swapdb(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    if db.config().cluster_enabled {
+        return Err(NO_SWAP_IN_CLUSTER);
+    }
+    let mut take = |which: &str| {
+        let index = args.integer().ok().and_then(|index| i32::try_from(index).ok());
+        index.ok_or_else(|| CommandError::general(format_args!("invalid {which} DB index")))
+    };
+    let (first, second) = (take("first")?, take("second")?);
+    db.swap(existing(db, first)?, existing(db, second)?);
+    Ok(reply.ok())
+}
+
+pub(super) fn existing(db: &Db<'_>, index: i32) -> Result<usize, CommandError> {
+    let index = usize::try_from(index).ok().filter(|&index| index < db.databases());
+    index.ok_or(CommandError::NO_SUCH_DATABASE)
 }

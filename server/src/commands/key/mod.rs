@@ -2,9 +2,11 @@
 
 mod database;
 pub mod deadline;
+mod dump;
 mod expire;
 mod object;
 mod presence;
+mod sort;
 mod transfer;
 mod ttl;
 
@@ -34,6 +36,10 @@ pub const FAMILY: Family = Family {
         transfer::RENAMENX,
         transfer::MOVE,
         transfer::COPY,
+        dump::DUMP,
+        dump::RESTORE,
+        sort::SORT,
+        sort::SORT_RO,
         object::OBJECT,
         database::KEYS,
         database::SCAN,
@@ -44,5 +50,5 @@ pub const FAMILY: Family = Family {
 /// Redis files these with the server's commands.
 pub const DATABASE_FAMILY: Family = Family {
     group: "server",
-    commands: &[database::DBSIZE, database::FLUSHDB, database::FLUSHALL],
+    commands: &[database::DBSIZE, database::FLUSHDB, database::FLUSHALL, database::SWAPDB],
 };

@@ -112,9 +112,7 @@ fn copy(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 }
 
 fn take_database(db: &Db<'_>, args: &mut Args<'_>) -> Result<usize, CommandError> {
-    let index = i32::try_from(args.integer()?).map_err(|_| NOT_32_BITS)?;
-    let index = usize::try_from(index).ok().filter(|&index| index < db.databases());
-    index.ok_or(CommandError::NO_SUCH_DATABASE)
+    super::database::existing(db, i32::try_from(args.integer()?).map_err(|_| NOT_32_BITS)?)
 }
 
 fn is_free(db: &mut Db<'_>, database: usize, key: &[u8]) -> bool {

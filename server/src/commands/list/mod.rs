@@ -8,7 +8,7 @@ pub mod pop;
 mod push;
 mod read;
 
-use crate::command::{Args, CommandError, Family};
+use crate::command::{CommandError, Family};
 use crate::types::list::MAX_ELEMENT;
 
 pub const FAMILY: Family = Family {
@@ -41,7 +41,9 @@ pub const FAMILY: Family = Family {
 
 /// Only a `proto-max-bulk-len` above 4 GB lets such an argument come this far.
 #[inline]
-fn check_sizes(mut args: Args<'_>) -> Result<(), CommandError> {
+pub(super) fn check_sizes<'a>(
+    mut args: impl Iterator<Item = &'a [u8]>,
+) -> Result<(), CommandError> {
     match args.any(|arg| arg.len() > MAX_ELEMENT) {
         true => Err(CommandError::fixed("ERR Element too large")),
         false => Ok(()),

@@ -165,7 +165,7 @@ fn keys_of(call: Args<'_>) -> Result<Vec<UsedKey<'_>>, CommandError> {
     let narrowed = command.key_uses.map(|uses| uses(Args::new(request, first_arg)));
     let words = &words;
     let keys = command.keys.iter().flat_map(|spec| {
-        spec.positions(request).map(move |at| (words[at], narrowed.unwrap_or(spec.uses)))
+        spec.named(request).map(move |at| (words[at], narrowed.unwrap_or(spec.uses)))
     });
     Some(Vec::from_iter(keys)).filter(|keys| !keys.is_empty()).ok_or(BAD_ARGUMENTS)
 }

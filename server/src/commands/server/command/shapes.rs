@@ -82,16 +82,18 @@ fn write_key_spec(spec: &KeySpec, reply: Reply<'_>) -> Replied {
                     fields.field("startfrom").count(spec.start);
                 });
             }),
+            Find::Unknown(_) => write_search("unknown", &[], map.field("begin_search")),
             _ => write_search("index", &[("index", spec.start as i64)], map.field("begin_search")),
         };
         let (kind, fields) = match spec.find {
-            Find::Range { last } => ("range", [("lastkey", last as i64), step, ("limit", 0)]),
+            Find::Range { last } => ("range", &[("lastkey", last as i64), step, ("limit", 0)][..]),
             Find::Keyword { last, limit, .. } => {
-                ("range", [("lastkey", last as i64), step, ("limit", limit as i64)])
+                ("range", &[("lastkey", last as i64), step, ("limit", limit as i64)][..])
             }
-            Find::Counted => ("keynum", [("keynumidx", 0), ("firstkey", 1), step]),
+            Find::Counted => ("keynum", &[("keynumidx", 0), ("firstkey", 1), step][..]),
+            Find::Unknown(_) => ("unknown", &[][..]),
         };
-        write_search(kind, &fields, map.field("find_keys"));
+        write_search(kind, fields, map.field("find_keys"));
     })
 }
 

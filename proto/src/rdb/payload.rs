@@ -1,0 +1,29 @@
+//! One value on its own, as `DUMP` gives it and `RESTORE` takes it: its type, its layout from an RDB
+//! file, the RDB version (2 bytes), and a checksum of all that (8 bytes).
+
+use super::{CRC64, Encoder, LATEST_REDIS_VERSION, VALKEY_VERSION, ValueType, Version};
+
+/// States the oldest version that has the type, so that as many servers as possible accept it.
+pub fn seal(value_type: ValueType, save: impl FnOnce(&mut Encoder)) -> Encoder {
+    let version = match value_type {
+        ValueType::HASH_METADATA | ValueType::HASH_LISTPACK_EX => Version::Twelve,
+        _ => Version::Eleven,
+    };
+    let mut out = Encoder::default();
+    out.raw(&[value_type.0]);
+    save(&mut out);
+    out.raw(&(version as u16).to_le_bytes());
+    out.raw(&CRC64.checksum(out.bytes()).to_le_bytes());
+    out
+}
+
+/// The type's byte and the layout, unless the version is unknown or the checksum is wrong.
+pub fn open(payload: &[u8]) -> Option<&[u8]> {
+    let (checked, &checksum) = payload.split_last_chunk()?;
+    let (body, &version) = checked.split_last_chunk()?;
+    let version = u32::from(u16::from_le_bytes(version));
+    let is_known = version <= LATEST_REDIS_VERSION || version == VALKEY_VERSION;
+    // As in a file, zero stands for no checksum.
+    let is_intact = checksum == [0; 8] || checksum == CRC64.checksum(checked).to_le_bytes();
+    (is_known && is_intact).then_some(body)
+}

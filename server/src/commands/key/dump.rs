@@ -1,0 +1,118 @@
+//! A value as bytes, which Redis, Valkey and slotraft can turn back into a key.
+
+use slotraft_proto::rdb::{Encoder, Source, ValueType, payload};
+use slotraft_proto::time::UnixMillis;
+
+use super::deadline::{self, TimeForm};
+use crate::command::*;
+use crate::config::Config;
+use crate::keyspace::{Db, Expiry};
+use crate::types;
+use crate::value::{Value, ValueRef};
+
+const TAKEN: CommandError = CommandError::fixed("BUSYKEY Target key name already exists.");
+const BAD_SEAL: CommandError =
+    CommandError::fixed("ERR DUMP payload version or checksum are wrong");
+const BAD_BODY: CommandError = CommandError::fixed("ERR Bad data format");
+const BAD_TTL: CommandError = CommandError::fixed("ERR Invalid TTL value, must be >= 0");
+const BAD_IDLE_TIME: CommandError = CommandError::fixed("ERR Invalid IDLETIME value, must be >= 0");
+const BAD_FREQUENCY: CommandError =
+    CommandError::fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+
+pub const DUMP: Command = Command::new("dump", dump)
+    .summary("Returns a key's value as bytes that RESTORE accepts.")
+    .since("2.6.0")
+    .arity(Arity::Exactly(2))
+    .flags(&[Flag::ReadOnly])
+    .acl(&[Acl::Keyspace])
+    .keys(&[KeySpec::at(1, &[KeyUse::Ro, KeyUse::Access])])
+    .tips(&["nondeterministic_output"])
+    .args(&[Arg::key("key")]);
+
+fn dump(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let payload = db.get(args.bytes()?).map(|entry| encode(entry.value()));
+    Ok(reply.bulk_or_null(payload.as_ref().map(Encoder::bytes)))
+}
+
+pub const RESTORE: Command = Command::new("restore", restore)
+    .summary("Creates a key from the bytes that DUMP returned.")
+    .since("2.6.0")
+    .arity(Arity::AtLeast(4))
+    .flags(&[Flag::Write, Flag::DenyOom])
+    .acl(&[Acl::Keyspace, Acl::Dangerous])
+    .keys(&[KeySpec::at(1, &[KeyUse::Ow, KeyUse::Update])])
+    .args(&[
+        Arg::key("key"),
+        Arg::integer("ttl"),
+        Arg::string("serialized-value"),
+        Arg::token("REPLACE").optional(),
+        Arg::token("ABSTTL").optional(),
+        Arg::integer("seconds").after("IDLETIME").optional(),
+        Arg::integer("frequency").after("FREQ").optional(),
+    ]);
+
+fn restore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let key = args.bytes()?;
+    // A bad TTL is reported only after bad options and a taken name.
+    let (ttl, payload) = (args.integer(), args.bytes()?);
+    let (replaces, form) = parse_options(args)?;
+    if !replaces && db.peek(key).is_some() {
+        return Err(TAKEN);
+    }
+    let deadline = match ttl? {
+        ..0 => return Err(BAD_TTL),
+        0 => None,
+        ttl => Some(form.deadline(ttl, db.now()).ok_or_else(|| deadline::invalid_time("restore"))?),
+    };
+    let value = decode(payload::open(payload).ok_or(BAD_SEAL)?, db.config()).ok_or(BAD_BODY)?;
+    store(db, key, value, deadline);
+    Ok(reply.ok())
+}
+
+/// Whether to replace a key, and how the TTL is stated. Keys have no idle time or frequency here, so
+/// those are only checked.
+fn parse_options(mut args: Args<'_>) -> Result<(bool, TimeForm), CommandError> {
+    let (mut replaces, mut form) = (false, TimeForm::Millis);
+    let (mut has_idle_time, mut has_frequency) = (false, false);
+    while !args.is_empty() {
+        if args.keyword("ABSTTL") {
+            form = TimeForm::UnixMillis;
+        } else if !has_frequency && args.flag("IDLETIME", &mut has_idle_time) {
+            u64::try_from(args.integer()?).map_err(|_| BAD_IDLE_TIME)?;
+        } else if !has_idle_time && args.flag("FREQ", &mut has_frequency) {
+            u8::try_from(args.integer()?).map_err(|_| BAD_FREQUENCY)?;
+        } else if !args.flag("REPLACE", &mut replaces) {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    Ok((replaces, form))
+}
+
+/// Replaces a key, and logs that as one `RESTORE`, or as `DEL` if the value is empty or already due.
+/// The payload is our own, since Redis could not replay one of Valkey's, nor Valkey one of Redis's.
+pub(super) fn store(db: &mut Db<'_>, key: &[u8], value: Value, deadline: Option<UnixMillis>) {
+    if value.borrow().is_spent() || deadline.is_some_and(|deadline| db.is_due(deadline)) {
+        return deadline::delete(db, key);
+    }
+    let payload = db.is_recording().then(|| encode(value.borrow()));
+    db.put(key, value, deadline.map_or(Expiry::Never, Expiry::At));
+    if let Some(payload) = payload {
+        let time = deadline.map_or(0, |deadline| deadline.0).to_string();
+        db.log_as(&[b"RESTORE", key, time.as_bytes(), payload.bytes(), b"REPLACE", b"ABSTTL"]);
+    }
+}
+
+fn encode(value: ValueRef<'_>) -> Encoder {
+    payload::seal(value.rdb_type(), |out| value.save(out))
+}
+
+/// As in Redis, an empty collection is refused, and bytes after the value are ignored.
+fn decode(body: &[u8], config: &Config) -> Option<Value> {
+    let (&value_type, mut layout) = body.split_first()?;
+    let mut source = Source::new(&mut layout);
+    let value = match ValueType(value_type) {
+        ValueType::STRING => source.owned_string().map(Value::String),
+        collection => types::load(collection, &mut source, config),
+    };
+    value.ok().filter(|value| !value.borrow().is_spent())
+}
