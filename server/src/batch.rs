@@ -3,7 +3,7 @@
 use slotraft_proto::request::{OwnedRequest, Parser, ProtocolError, Request};
 
 use crate::command::{self, Args, Command, CommandError};
-use crate::keyspace::{Keyspace, Location};
+use crate::keyspace::Location;
 
 /// Enough for cache misses to overlap, and few enough that what they load is still there when used.
 const MAX_REQUESTS: usize = 64;
@@ -70,7 +70,7 @@ impl Batch {
     }
 
     /// Takes the next requests from `input`, and returns their size.
-    pub fn fill(&mut self, input: &[u8], keyspace: &Keyspace) -> Result<usize, ProtocolError> {
+    pub fn fill(&mut self, input: &[u8]) -> Result<usize, ProtocolError> {
         self.plans.clear();
         self.keys.clear();
         self.keys.shrink_to(KEPT_KEYS);
@@ -87,9 +87,7 @@ impl Batch {
             let first_key = self.keys.len();
             for spec in command.keys {
                 for key in spec.positions(request).filter_map(|position| request.arg(position)) {
-                    let location = Location::of(key);
-                    keyspace.prefetch_slot(location);
-                    self.keys.push(location);
+                    self.keys.push(Location::of(key));
                 }
             }
             self.plans.push(Ok(Plan { command, first_arg, keys: (first_key, self.keys.len()) }));
@@ -97,10 +95,10 @@ impl Batch {
         Ok(size)
     }
 
-    /// The keys of all its requests, for the caller to prefetch further.
+    /// The keys of all its requests, for prefetching, if they are looked up in `db`.
     #[inline]
-    pub fn keys(&self) -> &[Location] {
-        &self.keys
+    pub fn keys(&self, db: usize) -> impl ExactSizeIterator<Item = (Location, usize)> + Clone {
+        self.keys.iter().map(move |&key| (key, db))
     }
 
     #[inline]

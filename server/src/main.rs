@@ -10,12 +10,13 @@ use slotraft::config::Settings;
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// Huge pages spare a large keyspace a TLB miss on each lookup, and cost nothing without a fork. Freed
-/// memory goes back to the system within a second, also while the server is idle.
+/// memory goes back to the system within a second, also while the server is idle. The sizes named here
+/// would otherwise get slabs of one page, whose bookkeeping costs 3% of what they hold.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, which is what it is.
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &u8 = &b"thp:always,background_thread:true,dirty_decay_ms:1000\0"[0];
+static ALLOCATOR_OPTIONS: &u8 = &b"thp:always,background_thread:true,dirty_decay_ms:1000,slab_sizes:32-32:4|64-64:8|128-128:8\0"[0];
 
 const USAGE: &str = "\
 Usage: slotraft [redis.conf] [--directive value ...]   Run a server, configured like redis-server

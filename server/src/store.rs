@@ -108,12 +108,11 @@ impl slotraft_cluster::Store for Store {
         let failed =
             |cause: &dyn std::fmt::Display| io::Error::other(format!("a command failed: {cause}"));
         while !entries.is_empty() {
-            let size = batch.fill(entries, &self.keyspace).map_err(|error| failed(&error))?;
+            let size = batch.fill(entries).map_err(|error| failed(&error))?;
             if size == 0 {
                 return Err(failed(&"it is incomplete"));
             }
-            self.keyspace.prefetch_cells(batch.keys(), replay.db);
-            self.keyspace.prefetch_entries(batch.keys(), replay.db);
+            self.keyspace.prefetch(batch.keys(replay.db));
             for index in 0..batch.count() {
                 let call = batch.call(index, entries).map_err(|error| failed(error))?;
                 replay.run(context, &call).map_err(|error| failed(&error))?;

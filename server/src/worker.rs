@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use slotraft_cluster::Lobby;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::client::Client;
 use crate::connection::Connection;
+use crate::keyspace::Location;
 use crate::server::Server;
 use crate::stats::Meter;
 
@@ -18,6 +20,8 @@ pub struct Worker {
     runtime: Runtime,
     pub lobby: Arc<Lobby>,
     pub meter: Arc<Meter>,
+    /// Keys that its connections are about to look up, with their databases.
+    pub pooled_keys: Mutex<Vec<(Location, usize)>>,
     connections: AtomicUsize,
 }
 
@@ -32,7 +36,13 @@ impl Worker {
             .enable_all()
             .build()?;
         let (lobby, meter) = (server.shard.lobby(runtime.handle()), server.stats.new_meter());
-        Ok(Arc::new(Worker { runtime, lobby, meter, connections: AtomicUsize::new(0) }))
+        Ok(Arc::new(Worker {
+            runtime,
+            lobby,
+            meter,
+            pooled_keys: Mutex::default(),
+            connections: AtomicUsize::new(0),
+        }))
     }
 
     pub fn load(&self) -> usize {

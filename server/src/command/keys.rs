@@ -1,6 +1,5 @@
 //! Key specifications: where a command's keys are. Locking, routing and `COMMAND` all go by them.
 
-use std::iter::StepBy;
 use std::ops::Range;
 
 use slotraft_proto::number::parse_i64;
@@ -105,18 +104,27 @@ impl KeySpec {
 
     /// The arguments to lock and route by.
     #[inline(always)]
-    pub fn positions(&self, request: Request<'_>) -> StepBy<Range<usize>> {
-        match self.roams {
-            Some(roams) if roams(request) => (0..0).step_by(1),
-            _ => self.named(request),
-        }
+    pub fn positions(&self, request: Request<'_>) -> impl Iterator<Item = usize> + use<> {
+        let roams = self.roams.is_some_and(|roams| roams(request));
+        self.stepped(if roams { 0..0 } else { self.span(request) })
     }
 
     /// Which arguments are keys. A count that is not valid gives none, and the handler must refuse it.
+    pub fn named(&self, request: Request<'_>) -> impl Iterator<Item = usize> + use<> {
+        self.stepped(self.span(request))
+    }
+
+    /// `step_by` would divide.
     #[inline(always)]
-    pub fn named(&self, request: Request<'_>) -> StepBy<Range<usize>> {
+    fn stepped(&self, span: Range<usize>) -> impl Iterator<Item = usize> + use<> {
+        let step = self.step;
+        (0..).map(move |number| span.start + number * step).take_while(move |&at| at < span.end)
+    }
+
+    #[inline(always)]
+    fn span(&self, request: Request<'_>) -> Range<usize> {
         let (start, len) = (self.start, request.arg_count());
-        let range = match self.find {
+        match self.find {
             Find::Range { last: last @ 0.. } => start..start + last as usize + 1,
             Find::Range { last } => start..len.saturating_add_signed(last + 1),
             Find::Counted => {
@@ -125,7 +133,6 @@ impl KeySpec {
                 start + 1..start + 1 + span.filter(|&span| span < len - start).unwrap_or(0)
             }
             Find::Keyword { locate, .. } | Find::Unknown(locate) => locate(request),
-        };
-        range.step_by(self.step)
+        }
     }
 }

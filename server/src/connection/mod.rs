@@ -23,7 +23,7 @@ use crate::batch::Batch;
 use crate::client::Client;
 use crate::command::CommandError;
 use crate::config::Config;
-use crate::keyspace::{Journal, Keyspace, now};
+use crate::keyspace::{Journal, now};
 use crate::server::Server;
 use crate::worker::Worker;
 use dispatch::{Round, Stop};
@@ -34,7 +34,7 @@ use wire::Wire;
 /// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
 /// `client-query-buffer-limit`, because many clients send a whole pipeline before they read any reply.
 const MAX_UNSENT: usize = 64 << 20;
-const FEW_KEYS: usize = 4;
+const FEW_KEYS: usize = 8;
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Connection {
@@ -109,7 +109,7 @@ impl Connection {
     }
 
     fn fill_batch(&mut self) -> usize {
-        let filled = self.batch.fill(self.wire.unconsumed(), &self.server.keyspace);
+        let filled = self.batch.fill(self.wire.unconsumed());
         filled.unwrap_or_else(|error| {
             self.fail(&CommandError::general(error));
             self.client.closing = true;
@@ -117,15 +117,19 @@ impl Connection {
         })
     }
 
-    /// A few keys have too few cache misses to overlap with each other, so then the worker's other
-    /// connections run between the stages.
+    /// A few keys have too few cache misses to overlap with each other. They are pooled with those of the
+    /// worker's other ready connections, and the first to have its turn again prefetches for all.
     async fn prefetch(&self) {
-        let (keyspace, keys) = (&self.server.keyspace, self.batch.keys());
-        let take_turns = (1..FEW_KEYS).contains(&keys.len()) && self.worker.load() > 1;
-        for stage in [Keyspace::prefetch_cells, Keyspace::prefetch_entries] {
-            stage(keyspace, keys, self.client.db);
-            if take_turns {
-                let_others_run().await;
+        let (keyspace, keys) = (&self.server.keyspace, self.batch.keys(self.client.db));
+        if keys.len() >= FEW_KEYS {
+            keyspace.prefetch(keys);
+        } else if keys.len() > 0 && self.worker.load() > 1 {
+            self.worker.pooled_keys.lock().extend(keys);
+            let_others_run().await;
+            let mut pooled = self.worker.pooled_keys.lock();
+            if !pooled.is_empty() {
+                keyspace.prefetch(pooled.iter().copied());
+                pooled.clear();
             }
         }
     }

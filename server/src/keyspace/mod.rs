@@ -11,13 +11,14 @@ mod expiry;
 mod fields;
 mod journal;
 mod observers;
+mod prefetch;
 mod reclaim;
 mod shelf;
 mod transfer;
 mod whole;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -36,8 +37,6 @@ pub use shelf::{Shelf, SlotData, Timer};
 
 /// How long a worker waits for a lock before it parks the connection and serves others.
 const BRIEF_WAIT: Duration = Duration::from_micros(200);
-/// More would push the first out of the cache before they are used.
-const MAX_PREFETCHED: usize = 128;
 
 pub fn now() -> UnixMillis {
     std::time::SystemTime::now().into()
@@ -58,8 +57,12 @@ impl Location {
 }
 
 #[derive(Default)]
-#[repr(align(64))]
-struct SlotLock(Mutex<SlotData>);
+#[repr(C, align(64))]
+struct SlotLock {
+    /// Where database 0's cells were last seen, so that prefetching them needs no lock.
+    hint: AtomicU64,
+    data: Mutex<SlotData>,
+}
 
 pub struct Keyspace {
     slots: Box<[SlotLock; SLOT_COUNT]>,
@@ -110,7 +113,7 @@ impl Keyspace {
 
     /// Waits as long as it takes, so only for a caller that holds no other slot, or is the roamer.
     pub fn lock(&self, slot: Slot) -> MutexGuard<'_, SlotData> {
-        self.slots[slot.index()].0.lock()
+        self.slots[slot.index()].data.lock()
     }
 
     /// Locks the slots of `keys`, or with no keys becomes the roamer. `None` means try again later.
@@ -126,7 +129,7 @@ impl Keyspace {
 
     #[inline(always)]
     fn try_slot(&self, slot: Slot) -> Option<MutexGuard<'_, SlotData>> {
-        self.slots[slot.index()].0.try_lock_for(BRIEF_WAIT)
+        self.slots[slot.index()].data.try_lock_for(BRIEF_WAIT)
     }
 
     fn try_lock_several(&self, keys: &[Location]) -> Option<Locks<'_>> {
@@ -161,35 +164,6 @@ impl Keyspace {
         Locks::Several(Slot::all().map(|slot| (slot, self.lock(slot))).collect(), Some(roamer))
     }
 
-    /// Starts loading the slots' own memory: the first of three cache misses on the way to a key.
-    #[inline]
-    pub fn prefetch_slot(&self, key: Location) {
-        let slot = std::ptr::from_ref(&self.slots[key.slot.index()]).cast::<u8>();
-        table::prefetch(slot);
-        table::prefetch(slot.wrapping_add(64));
-    }
-
-    /// Starts the second for all the keys at once, so that their waits overlap.
-    pub fn prefetch_cells(&self, keys: &[Location], db: usize) {
-        self.for_each_unlocked(keys, db, table::Table::prefetch_cells);
-    }
-
-    /// And the third.
-    pub fn prefetch_entries(&self, keys: &[Location], db: usize) {
-        self.for_each_unlocked(keys, db, table::Table::prefetch_entry);
-    }
-
-    #[inline]
-    fn for_each_unlocked(&self, keys: &[Location], db: usize, visit: impl Fn(&table::Table, u64)) {
-        for key in keys.iter().take(MAX_PREFETCHED) {
-            if let Some(data) = self.slots[key.slot.index()].0.try_lock()
-                && let Some(shelf) = data.shelf(db)
-            {
-                visit(&shelf.table, key.hash);
-            }
-        }
-    }
-
     pub fn set_access(&self, slots: &SlotSet, access: Access, floor: Offset) {
         let mut node_access = self.roamer.lock();
         *node_access = access;
@@ -220,7 +194,7 @@ impl Keyspace {
     }
 
     fn is_slot_of(&self, data: &SlotData, key: &[u8]) -> bool {
-        std::ptr::eq(data, self.slots[Slot::of_key(key).index()].0.data_ptr())
+        std::ptr::eq(data, self.slots[Slot::of_key(key).index()].data.data_ptr())
     }
 
     /// Call with the slot locked.

@@ -9,7 +9,8 @@ use slotraft_proto::time::UnixMillis;
 
 use super::{Entry, Place, Table};
 
-const MAX_CHUNK: usize = 128;
+/// With the one more that splits it, a chunk fills 2 KB.
+const MAX_CHUNK: usize = 169;
 
 /// Enough until the year 2527. Later deadlines are filed there, since their order cannot matter yet.
 const DEADLINE_BITS: u32 = 44;
@@ -112,7 +113,9 @@ impl Deadlines {
             return self.chunks.insert(number + 1, vec![item]);
         }
         if chunk.len() == chunk.capacity() {
-            chunk.reserve_exact((chunk.len() / 4).max(4).min(MAX_CHUNK + 1 - chunk.len()));
+            let mut capacities = super::good_sizes().map(|bytes| bytes / size_of::<Item>());
+            let capacity = capacities.find(|&it| it > chunk.len()).expect("the sizes have no end");
+            chunk.reserve_exact(capacity - chunk.len());
         }
         chunk.insert(index, item);
         if chunk.len() > MAX_CHUNK {

@@ -29,6 +29,8 @@ const PACKING_SHIFT: u32 = 2;
 const MAX_PACKED_VALUE: usize = 4096;
 /// Spare room in the copy that an edit works on, so that most edits do not reallocate.
 const EDIT_ROOM: usize = 96;
+/// Most entries reach into a second cache line, so prefetching goes this far.
+pub const TYPICAL_ENTRY_END: usize = 55;
 
 pub struct Entry(NonNull<u8>);
 
@@ -136,7 +138,7 @@ impl Entry {
     }
 
     #[inline]
-    fn address(&self) -> *mut u8 {
+    pub(super) fn address(&self) -> *mut u8 {
         self.0.as_ptr().map_addr(|word| word & ADDRESS_MASK)
     }
 
@@ -199,11 +201,9 @@ impl Entry {
         std::mem::replace(self, new)
     }
 
-    /// Starts loading the entry into the cache. Most entries reach into a second line.
     #[inline]
     pub(super) fn prefetch(&self) {
-        prefetch(self.address());
-        prefetch(self.address().wrapping_add(55));
+        prefetch_span(self.address(), TYPICAL_ENTRY_END);
     }
 
     #[inline]
@@ -333,6 +333,13 @@ impl Drop for Entry {
             }
         }
     }
+}
+
+/// Starts loading the cache lines of `start` and of the byte `distance` after it.
+#[inline]
+pub fn prefetch_span(start: *const u8, distance: usize) {
+    prefetch(start);
+    prefetch(start.wrapping_add(distance));
 }
 
 /// Hints that `address` will be read soon. It does nothing on other processors.

@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 use segment::{MAX_CELLS, Segment};
 
 pub use deadlines::Deadlines;
-pub use entry::{Entry, prefetch};
+pub use entry::{Entry, TYPICAL_ENTRY_END, prefetch, prefetch_span};
 
 /// A table with fewer entries than one in this many possible cells is sparse.
 const SPARSE: usize = 2048;
@@ -32,6 +32,12 @@ pub fn hash(key: &[u8]) -> u64 {
     let mut hasher = HASH_KEYS.build_hasher();
     hasher.write(key);
     hasher.finish()
+}
+
+/// The sizes in bytes that growing arrays step through: 4, 5 or 6 times a power of two. The allocator has
+/// classes for 7 times too, but in slabs so large that the few arrays left in them pin 2 bytes a key.
+fn good_sizes() -> impl Iterator<Item = usize> {
+    [16].into_iter().chain((3..).flat_map(|power| [4 << power, 5 << power, 6 << power]))
 }
 
 #[derive(Default)]
@@ -86,13 +92,13 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
         self.find_by(hash, |entry| entry.key() == key)
     }
 
     /// Asks `is_wanted` about the few entries whose hash may be `hash`.
-    #[inline]
+    #[inline(always)]
     pub fn find_by(&self, hash: u64, is_wanted: impl FnMut(&Entry) -> bool) -> Option<Place> {
         let segment = self.number_for(hash);
         Some(Place { segment, cell: self.segment(segment).find(hash, is_wanted)? })
@@ -113,18 +119,28 @@ impl Table {
         self.segment_mut(place.segment).get_mut(place.cell).expect("a place holds an entry")
     }
 
-    /// The first stage of a lookup's prefetching.
-    #[inline]
-    pub fn prefetch_cells(&self, hash: u64) {
-        self.segment(self.number_for(hash)).prefetch_cells(hash);
+    /// Where a lookup starts, for prefetching.
+    #[inline(always)]
+    pub fn cells_address(&self, hash: u64) -> *const u8 {
+        self.segment(self.number_for(hash)).home_address(hash)
     }
 
-    /// The second stage, once the cells have had time to arrive.
-    #[inline]
-    pub fn prefetch_entry(&self, hash: u64) {
-        if let Some(place) = self.find_by(hash, |_| true) {
-            self.at(place).prefetch();
-        }
+    /// One word from which [`Self::hinted_address`] can tell that, while the table has one segment and
+    /// is not resized. An old hint only prefetches the wrong line.
+    #[inline(always)]
+    pub fn hint(&self) -> u64 {
+        if self.directory.is_none() { self.first.hint() } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn hinted_address(hint: u64, hash: u64) -> Option<*const u8> {
+        (hint != 0).then(|| Segment::hinted_address(hint, hash))
+    }
+
+    /// Where it probably ends. This reads the cells, and not the entry.
+    #[inline(always)]
+    pub fn entry_address(&self, hash: u64) -> Option<*const u8> {
+        Some(self.at(self.find_by(hash, |_| true)?).address().cast_const())
     }
 
     /// Adds an entry whose key is not in the table.

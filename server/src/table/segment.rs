@@ -2,17 +2,17 @@
 //!
 //! A tag is the 16 bits of the hash that follow the segment's prefix. Its home is proportional to it,
 //! so a segment can have any size and is resized without reading a single entry. Sizes step by about a
-//! quarter, which keeps a segment 70-90% full: about 10 bytes a key.
+//! quarter, which keeps a segment 73-92% full: about 10 bytes a key.
 
 use std::ops::Range;
 
-use super::entry::{Entry, prefetch};
+use super::entry::Entry;
 
 /// A full segment of this size is split instead of grown, so no step moves more entries than this.
 pub(super) const MAX_CELLS: usize = 1024;
 /// Cells left free at the end when rebuilding, for entries that are pushed past the last home.
 const END_ROOM: usize = 4;
-/// How many cells a lookup prefetches and compares at once.
+/// How many cells a lookup compares at once.
 const WINDOW: usize = 8;
 
 #[derive(Default)]
@@ -26,17 +26,13 @@ pub(super) struct Segment {
 }
 
 fn capacity(cells: usize) -> usize {
-    cells - cells / 10
+    cells - cells / 12
 }
 
-/// The smallest size that holds `len` entries: 4, 5 or 6 times a power of two. The allocator has a class
-/// for 7 times too, but in slabs so large that the few tables left in them would pin 2 bytes a key.
+/// The smallest size that holds `len` entries.
 fn cells_for(len: usize) -> usize {
-    let sizes = (0..).flat_map(|power| [4 << power, 5 << power, 6 << power]);
-    [2].into_iter()
-        .chain(sizes)
-        .find(|&cells| capacity(cells) >= len)
-        .expect("the sizes have no end")
+    let mut cells = super::good_sizes().map(|bytes| bytes / size_of::<Entry>());
+    cells.find(|&cells| capacity(cells) >= len).expect("the sizes have no end")
 }
 
 #[inline]
@@ -79,7 +75,7 @@ impl Segment {
     }
 
     /// The first cell that is free or holds this tag or a greater one.
-    #[inline]
+    #[inline(always)]
     fn seek(&self, tag: u16) -> usize {
         let mut index = home(tag, self.homes.into());
         // Counting has no branch to mispredict. It is right because no smaller tag follows a free cell.
@@ -106,7 +102,7 @@ impl Segment {
         self.cells.get_mut(index)?.as_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, mut is_wanted: impl FnMut(&Entry) -> bool) -> Option<usize> {
         let tag = self.tag_of(hash);
         let mut index = self.seek(tag);
@@ -117,10 +113,21 @@ impl Segment {
     }
 
     #[inline]
-    pub fn prefetch_cells(&self, hash: u64) {
-        let home = self.cells.as_ptr().wrapping_add(home(self.tag_of(hash), self.homes.into()));
-        prefetch(home);
-        prefetch(home.wrapping_add(WINDOW - 1));
+    pub fn home_address(&self, hash: u64) -> *const u8 {
+        self.cells.as_ptr().wrapping_add(home(self.tag_of(hash), self.homes.into())).cast()
+    }
+
+    /// The cells' address, and above it the number of homes.
+    #[inline(always)]
+    pub fn hint(&self) -> u64 {
+        self.cells.as_ptr().addr() as u64 | (u64::from(self.homes) << 48)
+    }
+
+    /// For a segment of depth zero.
+    #[inline(always)]
+    pub fn hinted_address(hint: u64, hash: u64) -> *const u8 {
+        let home = home((hash >> 48) as u16, (hint >> 48) as usize);
+        std::ptr::without_provenance((hint << 16 >> 16) as usize + home * size_of::<Entry>())
     }
 
     pub fn must_split(&self) -> bool {
