@@ -92,7 +92,11 @@ impl Cluster {
                     && info.field("cluster_slots_fail") == Some("0")
                     && info.field("cluster_my_in_sync") == Some("1")
                     && info.field("cluster_raft_voters") == Some(&voters)
-                    && replication.is_some_and(|it| it.field("master_link_status") != Some("down"))
+                    && replication.is_some_and(|it| match it.field("master_link_status") {
+                        // A restarted replica may still believe its old record, so all must list it.
+                        Some(link) => link == "up" && format!("{slots:?}").contains(&self.id(node)),
+                        None => true,
+                    })
                     && self.ask(node, &["CLUSTER", "SLOTS"]) == slots
             })
         });

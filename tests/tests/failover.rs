@@ -380,3 +380,47 @@ fn min_replicas_to_write_refuses_writes_on_one_copy() {
     cluster.nodes[1].restart();
     wait_until("writes are taken again", || client.call(&["SET", KEY, "two"]).unwrap().is_ok());
 }
+
+#[test]
+fn a_slow_replica_catches_up_from_what_the_primary_spilled_to_disk() {
+    // The link outlives the replica's place in the in-sync set, and the backlog alone is too short.
+    let cluster =
+        Cluster::form(1, 1, &["--cluster-node-timeout", "60000", "--repl-backlog-size", "16kb"]);
+    let (full_syncs, value) =
+        (|| cluster.nodes[1].log().matches("Loading").count(), "x".repeat(1 << 20));
+    let before = full_syncs();
+    let mut client = cluster.nodes[0].client();
+    cluster.nodes[1].freeze();
+    wait_until("the primary goes on alone", || {
+        client.call(&["SET", KEY, "alone"]).unwrap().is_ok()
+    });
+    for number in 0..48 {
+        assert_eq!(client.call(&["SET", &number.to_string(), &value]).unwrap(), Value::ok());
+    }
+    cluster.nodes[1].wake();
+    assert_eq!(client.call(&["WAIT", "1", "0"]).unwrap(), Value::Integer(1));
+    assert!(contents(&cluster, 1) == contents(&cluster, 0));
+    assert_eq!(full_syncs(), before);
+}
+
+#[test]
+fn a_shutdown_that_cannot_save_the_only_copy_is_refused() {
+    let patient = ["--cluster-node-timeout", "60000", "--replica-ack-timeout", "60000"];
+    let cluster = Cluster::form(1, 1, &[&patient[..], &["--appendonly", "no"]].concat());
+    let (mut writer, mut admin) = (cluster.nodes[0].client(), cluster.nodes[0].client());
+    // A write runs only within the lease, so on a slow machine this takes several tries.
+    wait_until("a write is executed and cannot commit", || {
+        cluster.nodes[1].wake();
+        wait_until("the primary serves", || {
+            admin.call(&["SET", KEY, "committed"]).unwrap().is_ok()
+        });
+        cluster.nodes[1].freeze();
+        writer.send(&["SET", KEY, "held"]).unwrap();
+        let info = admin.call(&["INFO", "replication"]).unwrap();
+        info.field("master_repl_offset") != info.field("slotraft_committed_offset")
+    });
+    assert!(admin.call(&["SHUTDOWN", "SAVE", "NOW"]).unwrap().error().is_some());
+    assert!(!cluster.nodes[0].dir().join("dump.rdb").exists());
+    cluster.nodes[1].wake();
+    assert_eq!(writer.receive().unwrap(), Value::ok());
+}
