@@ -25,7 +25,7 @@ struct Options {
     #[command(flatten)]
     shape: Shape,
     /// The length of one turn
-    #[arg(long, default_value_t = 2.0)]
+    #[arg(long, default_value_t = 1.0)]
     seconds: f64,
     /// How many turns each server gets. The median is reported
     #[arg(long, default_value_t = 5)]
