@@ -271,3 +271,27 @@ fn an_idle_client_is_closed_after_the_timeout() {
     let server = Server::start(&["--timeout", "1"]);
     assert_answers_and_closes(&server, b"PING\r\n", b"+PONG\r\n");
 }
+
+#[test]
+fn the_idle_timeout_spares_a_client_that_is_still_reading() {
+    use std::io::{Read, Write};
+    const SIZE: usize = 40 << 20;
+    let server = Server::start(&["--timeout", "1"]);
+    assert!(server.client().call(&["SET", "large", &"x".repeat(SIZE)]).unwrap().is_ok());
+    let (mut idler, mut reader) =
+        (server.client(), std::net::TcpStream::connect(("127.0.0.1", server.port())).unwrap());
+    reader.write_all(b"GET large\r\n").unwrap();
+    // It reads slowly for as long as it takes an idle client to be dropped twice over.
+    let mut buffer = vec![0; SIZE / 400];
+    let mut read = 0;
+    for _ in 0..2 {
+        idler.set_timeout(std::time::Duration::from_millis(20)).unwrap();
+        while idler.receive().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
+            reader.read_exact(&mut buffer).unwrap();
+            read += buffer.len();
+        }
+        idler = server.client();
+    }
+    assert!(read > 0);
+    reader.read_exact(&mut vec![0; SIZE - read]).unwrap();
+}

@@ -105,7 +105,7 @@ settings! {
     "pidfile" => pidfile: String = "", Text, Startup;
     /// Run in the background.
     "daemonize" => daemonize: bool = "no", YesNo, Startup;
-    /// How long a shutdown waits for replicas.
+    /// With 0, a shutdown skips the hand-over. Any other value allows one, which takes at most 1.2 s.
     "shutdown-timeout" => shutdown_timeout: Duration = "10", Seconds(0, INT), Live;
 
     /// Run as a cluster node instead of a lone server.

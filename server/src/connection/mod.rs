@@ -71,7 +71,7 @@ impl Connection {
         while !self.client.closing && !self.wire.input_ended {
             match self.config.0.timeout {
                 Duration::ZERO => self.receive().await?,
-                idle => Box::pin(tokio::time::timeout(idle, self.receive())).await??,
+                idle => Box::pin(self.receive_within(idle)).await?,
             }
             self.refresh_config();
             while !self.client.closing && !self.wire.unconsumed().is_empty() {
@@ -106,6 +106,17 @@ impl Connection {
             self.wire.poll_read(context, self.config.0.client_query_buffer_limit)
         })
         .await
+    }
+
+    /// A client that is still reading its replies is not idle.
+    async fn receive_within(&mut self, idle: Duration) -> io::Result<()> {
+        loop {
+            let unsent = self.wire.unsent();
+            match tokio::time::timeout(idle, self.receive()).await {
+                Err(_) if self.wire.unsent() != unsent && self.wire.unsent() > 0 => {}
+                received => return received?,
+            }
+        }
     }
 
     fn fill_batch(&mut self) -> usize {
