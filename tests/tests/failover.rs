@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use slotraft_tests::server::PATIENCE;
 use slotraft_tests::writers::{TAGS, Writers};
 use slotraft_tests::{Cluster, Value, wait_until};
 
@@ -162,14 +163,28 @@ fn undo_uncommitted_writes(flags: &[&str]) {
     let writers = Writers::start(&cluster);
     let (primary, replica) = pair(&cluster);
     let end = || cluster.ask(primary, &["INFO"])?.field("master_repl_offset")?.parse::<u64>().ok();
-    let (mut client, start, value) = (cluster.nodes[primary].client(), end(), "x".repeat(20 << 20));
-    // All but the last byte, so that the command runs well within the lease once the replica stops.
-    let command = slotraft_tests::client::encode(&["SET", KEY, &value]);
+    // Too large for the sockets' buffers, so the replica cannot get it while the primary is frozen.
+    let command = slotraft_tests::client::encode(&["SET", KEY, &"x".repeat(20 << 20)]);
     let (most, last) = command.split_at(command.len() - 1);
-    client.send_raw(most).unwrap();
-    cluster.nodes[replica].freeze();
-    client.send_raw(last).unwrap();
-    wait_until("the write is executed", || end() > start.map(|start| start + value.len() as u64));
+    let mut client = cluster.nodes[primary].client();
+    // It runs only within the lease that is left once the replica stops, which a slow machine can miss.
+    wait_until("the write is executed, and cannot commit", || {
+        cluster.nodes[replica].wake();
+        cluster.wait_until_healthy();
+        let Some(start) = end() else { return false };
+        client.send_raw(most).unwrap();
+        writers.wait_for_progress();
+        cluster.nodes[replica].freeze();
+        client.send_raw(last).unwrap();
+        client.set_timeout(Duration::from_millis(5)).unwrap();
+        let mut answered = false;
+        wait_until("the write is executed or refused", || {
+            answered = client.receive().is_ok();
+            answered || end() > Some(start + most.len() as u64)
+        });
+        client.set_timeout(PATIENCE).unwrap();
+        !answered
+    });
     cluster.nodes[primary].freeze();
     cluster.nodes[replica].wake();
     wait_for_promotion(&cluster, replica);
