@@ -171,6 +171,7 @@ fn undo_uncommitted_writes(flags: &[&str]) {
     wait_until("the write is executed, and cannot commit", || {
         cluster.nodes[replica].wake();
         cluster.wait_until_healthy();
+        cluster.router(TIMEOUT).insist(&["DEL", KEY]);
         let Some(start) = end() else { return false };
         client.send_raw(most).unwrap();
         writers.wait_for_progress();
