@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::codec;
+use crate::control::Service;
 use crate::ids::{ClusterId, NodeId};
 use crate::topology::Address;
 
@@ -43,6 +44,7 @@ pub enum Purpose {
     Raft,
     Requests,
     Replication,
+    Service(Service),
 }
 
 /// Whether protected mode lets a client or peer in.

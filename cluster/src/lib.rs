@@ -24,8 +24,8 @@ mod sim;
 mod store;
 mod topology;
 
-pub use bus::is_same_machine;
-pub use control::{AdminError, Cluster};
+pub use bus::{Connection as PeerStream, Reader as PeerReader, frame, is_same_machine};
+pub use control::{AdminError, Callers, Cluster, Service};
 pub use gate::{Deposed, Lobby, Tenure};
 pub use ids::{Epoch, LogId, NodeId, Offset, ShardId};
 pub use options::{Options, Tuning};

@@ -9,6 +9,7 @@ mod admin;
 mod merge;
 mod proposals;
 mod serve;
+mod services;
 mod steward;
 mod watch;
 
@@ -34,6 +35,7 @@ use crate::store::Store;
 use crate::topology::{Address, Change, Node};
 
 pub use admin::AdminError;
+pub use services::{Callers, Service};
 
 const IDENTITY_FILE: &str = "identity";
 
@@ -49,6 +51,7 @@ pub struct Cluster {
     merging: RwLock<()>,
     detector: Mutex<Detector>,
     heartbeat: tokio::sync::watch::Sender<Heartbeat>,
+    services: services::Services,
     control: Runtime,
     _replication: Runtime,
 }
@@ -98,6 +101,7 @@ impl Cluster {
                 suspicions,
                 applied_index: 0,
             }),
+            services: Default::default(),
             control,
             _replication: replication,
         });

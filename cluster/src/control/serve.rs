@@ -90,6 +90,9 @@ impl Cluster {
                 }
             },
             Purpose::Replication => peer.into_std().map(|stream| self.shard.accept_link(stream)),
+            Purpose::Service(service) => {
+                peer.into_std().map(|stream| self.services.hand_over(service, (from, stream)))
+            }
         }
     }
 
