@@ -11,6 +11,7 @@ mod directive;
 #[cfg(test)]
 mod docs;
 mod error;
+mod events;
 mod format;
 mod guarantees;
 mod ignored;
@@ -24,6 +25,7 @@ mod tests;
 mod unsupported;
 
 pub use error::{ConfigError, RewriteError, SetError};
+pub use events::EventFlags;
 pub use format::{BindAddress, LogLevel, SaveRule};
 pub use guarantees::Guarantees;
 pub use settings::Settings;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use slotraft_proto::aof::Fsync;
 
+use super::events::{EventFlags, EventLetters};
 use super::format::{
     Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
     LogLevel, Memory, Millis, SaveRule, SaveRules, Seconds, Text, YesNo,
@@ -46,6 +47,8 @@ settings! {
     "proto-max-bulk-len" => proto_max_bulk_len: usize = "512mb", Memory(MB, LONG), Live;
     /// How much unprocessed input a client may have before it is disconnected.
     "client-query-buffer-limit" => client_query_buffer_limit: usize = "1gb", Memory(MB, LONG), Live;
+    /// Which keyspace events are published, and on which channels.
+    "notify-keyspace-events" => notify_keyspace_events: EventFlags = "", EventLetters, Live;
 
     /// The most fields that a hash keeps packed.
     "hash-max-listpack-entries" | "hash-max-ziplist-entries"

@@ -33,7 +33,6 @@ pub(super) static UNSUPPORTED: &[Unsupported] = &[
     value(&["socket-mark-id"], "0", "marking sockets"),
     value(&["maxmemory"], "0", "a memory limit"),
     value(&["maxmemory-clients"], "0", "a memory limit"),
-    value(&["notify-keyspace-events"], "", "keyspace notification"),
     value(&["hash-seed"], "", "a fixed scan order"),
     value(&["import-mode"], "no", "suspending expiry"),
     action(&["loadmodule"], "loading modules"),

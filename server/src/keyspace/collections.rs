@@ -2,7 +2,8 @@
 //! emptied one is deleted, so that no handler has to.
 
 use super::db::Found;
-use super::{Db, Expiry, Timer};
+use super::events::Edited;
+use super::{Db, Event, Expiry, Timer};
 use crate::command::CommandError;
 use crate::table::Entry;
 use crate::types::{Collection, Edit, View};
@@ -58,10 +59,13 @@ impl Db<'_> {
     pub fn edit<T: Collection, R>(
         &mut self,
         key: &[u8],
+        event: Event,
         change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
     ) -> Result<R, CommandError> {
         let found = self.find(key);
-        self.edit_found(found, key, change, Self::note_changes)
+        self.edit_found(found, key, change, |db, edited, count| {
+            db.note_edit(edited, count, key, event)
+        })
     }
 
     /// `note` is told of the changes, if there are any.
@@ -71,7 +75,7 @@ impl Db<'_> {
         found: Found,
         key: &[u8],
         change: impl FnOnce(&mut Edit<'_, T>) -> Result<R, CommandError>,
-        note: impl FnOnce(&mut Self, Found, usize),
+        note: impl FnOnce(&mut Self, Edited, usize),
     ) -> Result<R, CommandError> {
         let (config, mut changes) = (self.config(), 0);
         let apply = |value: &mut Value| {
@@ -81,7 +85,7 @@ impl Db<'_> {
             result
         };
         view::<T>(self.entry(found))?;
-        let result = if let Some(place) = found.place {
+        let (result, emptied) = if let Some(place) = found.place {
             let entry = self.entry_mut(found, place);
             let fields_due =
                 |entry: &Entry| (T::KIND == Kind::Hash).then(|| Timer::Fields.of(entry)).flatten();
@@ -93,31 +97,40 @@ impl Db<'_> {
                 let entry = self.take(found, place);
                 self.keyspace.reclaimer.free_entry(entry);
             }
-            result
+            (result, is_spent)
         } else {
             let mut value = T::empty();
             let result = apply(&mut value);
-            if changes > 0 && !value.borrow().is_spent() {
+            let is_spent = value.borrow().is_spent();
+            if changes > 0 && !is_spent {
                 self.insert(found, Entry::owning(key, value, None));
             }
-            result
+            (result, is_spent)
         };
         if changes > 0 {
             debug_assert!(result.is_ok(), "a command failed after changing data");
-            note(self, found, changes);
+            note(self, Edited { found, emptied }, changes);
         }
         result
     }
 
     /// Stores a value that was built elsewhere, whatever the key held. An empty one deletes the key.
-    pub fn put(&mut self, key: &[u8], value: Value, expiry: Expiry) {
+    pub fn put(&mut self, key: &[u8], value: Value, expiry: Expiry, event: Event) {
         if value.borrow().is_spent() {
-            self.remove(key);
-        } else {
-            self.store(key, expiry, |slot, deadline| match slot {
-                Some(entry) => Some(entry.swap_in(Entry::owning(key, value, deadline))),
-                None => Some(Entry::owning(key, value, deadline)),
-            });
+            self.remove(key, Event::Del);
+            return;
         }
+        let found = self.find(key);
+        if self.raises_events() {
+            self.announce_store(found, key, value.borrow().kind(), event);
+        }
+        self.store_value(found, key, value, expiry);
+    }
+
+    pub(super) fn store_value(&mut self, found: Found, key: &[u8], value: Value, expiry: Expiry) {
+        self.store(found, key, expiry, |slot, deadline| match slot {
+            Some(entry) => Some(entry.swap_in(Entry::owning(key, value, deadline))),
+            None => Some(Entry::owning(key, value, deadline)),
+        });
     }
 }

@@ -1,15 +1,16 @@
 //! A command's view of the data: the selected database, in the slots that were locked for it.
 //!
 //! [`Db`] does the chores that no handler should have to remember: it expires keys, keeps the deadline
-//! index, saves old values for a running snapshot, and logs. A command that changed data is logged as
-//! it was received, unless it calls [`Db::log_as`].
+//! index, saves old values for a running snapshot, raises events, and logs. A command that changed data
+//! is logged as it was received, unless it calls [`Db::log_as`].
 
 use slotraft_cluster::{Offset, Shard};
 use slotraft_proto::request::Request;
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
-use super::{Journal, Keyspace, Locks, Shelf, SlotData, Timer};
+use super::events::Edited;
+use super::{Event, Journal, Keyspace, Locks, Shelf, SlotData, Timer};
 use crate::blocking::Wait;
 use crate::command::CommandError;
 use crate::config::Config;
@@ -70,6 +71,7 @@ pub struct Db<'a> {
     changed: bool,
     logged: bool,
     in_transaction: bool,
+    raises_events: bool,
 }
 
 impl<'a> Db<'a> {
@@ -92,6 +94,7 @@ impl<'a> Db<'a> {
             changed: false,
             logged: false,
             in_transaction: false,
+            raises_events: !config.notify_keyspace_events.is_empty(),
         }
     }
 
@@ -105,6 +108,16 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn mode(&self) -> Mode<'a> {
         self.mode
+    }
+
+    #[inline]
+    pub fn raises_events(&self) -> bool {
+        self.raises_events
+    }
+
+    /// Raises no more events: for data that only changes its place, as when a snapshot is loaded.
+    pub fn silence(&mut self) {
+        self.raises_events = false;
     }
 
     /// `proto-max-bulk-len`, which no command may grow a string beyond. Replay has no limit: the primary
@@ -133,14 +146,18 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {
         let found = self.find(key);
-        self.count_lookup(found);
+        self.count_lookup(found, key);
         self.entry(found)
     }
 
     #[inline]
-    pub(super) fn count_lookup(&mut self, found: Found) {
-        let tally = &mut self.journal.tally;
-        *if found.place.is_some() { &mut tally.hits } else { &mut tally.misses } += 1;
+    pub(super) fn count_lookup(&mut self, found: Found, key: &[u8]) {
+        if found.place.is_some() {
+            self.journal.tally.hits += 1;
+        } else {
+            self.journal.tally.misses += 1;
+            self.raise(Event::KeyMiss, key);
+        }
     }
 
     /// Looks a key up on the way to writing it, which counts as neither.
@@ -152,8 +169,12 @@ impl<'a> Db<'a> {
 
     /// Stores a string, whatever the key held.
     #[inline]
-    pub fn set(&mut self, key: &[u8], string: &[u8], expiry: Expiry) {
-        self.store(key, expiry, |old, deadline| match old {
+    pub fn set(&mut self, key: &[u8], string: &[u8], expiry: Expiry, event: Event) {
+        let found = self.find(key);
+        if self.raises_events {
+            self.announce_store(found, key, Kind::String, event);
+        }
+        self.store(found, key, expiry, |old, deadline| match old {
             Some(old) => old.overwrite(None, string, deadline),
             None => Some(Entry::new(key, None, string, deadline)),
         });
@@ -163,11 +184,11 @@ impl<'a> Db<'a> {
     #[inline]
     pub(super) fn store(
         &mut self,
+        found: Found,
         key: &[u8],
         expiry: Expiry,
         write: impl FnOnce(Option<&mut Entry>, Option<UnixMillis>) -> Option<Entry>,
     ) {
-        let found = self.find(key);
         let old = self.entry(found).and_then(Entry::deadline);
         let new = expiry.applied_to(old);
         match (write(found.place.map(|place| self.entry_mut(found, place)), new), found.place) {
@@ -187,9 +208,10 @@ impl<'a> Db<'a> {
     pub fn edit_string<T>(
         &mut self,
         key: &[u8],
+        event: Event,
         edit: impl FnOnce(&mut Vec<u8>) -> T,
     ) -> Result<T, CommandError> {
-        self.update_string(key, |bytes| (edit(bytes), true))
+        self.update_string(key, event, |bytes| (edit(bytes), true))
     }
 
     /// As [`Self::edit_string`], for an edit that also says whether it changed anything. It must change
@@ -198,6 +220,7 @@ impl<'a> Db<'a> {
     pub fn update_string<T>(
         &mut self,
         key: &[u8],
+        event: Event,
         edit: impl FnOnce(&mut Vec<u8>) -> (T, bool),
     ) -> Result<T, CommandError> {
         let found = self.find(key);
@@ -205,7 +228,7 @@ impl<'a> Db<'a> {
             found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
         let (result, changed) = self.edit_bytes(found, place, edit)?;
         if changed {
-            self.note_changes(found, 1);
+            self.note_edit(Edited { found, emptied: false }, 1, key, event);
         }
         Ok(result)
     }
@@ -215,12 +238,13 @@ impl<'a> Db<'a> {
     pub fn revise_string(
         &mut self,
         key: &[u8],
+        event: Event,
         edit: impl FnOnce(&mut Vec<u8>) -> bool,
     ) -> Result<bool, CommandError> {
         let found = self.find(key);
         let Some(place) = found.place else { return Ok(false) };
         if self.edit_bytes(found, place, edit)? {
-            self.note_changes(found, 1);
+            self.note_edit(Edited { found, emptied: false }, 1, key, event);
         }
         Ok(true)
     }
@@ -246,16 +270,18 @@ impl<'a> Db<'a> {
         entry.set_deadline(deadline);
         self.reindex(Timer::Key, found, key, old, deadline);
         self.note_changes(found, 1);
+        self.raise(if deadline.is_some() { Event::Expire } else { Event::Persist }, key);
         true
     }
 
     /// Returns whether the key existed.
-    pub fn remove(&mut self, key: &[u8]) -> bool {
+    pub fn remove(&mut self, key: &[u8], event: Event) -> bool {
         let found = self.find(key);
         let Some(place) = found.place else { return false };
         let entry = self.take(found, place);
         self.keyspace.reclaimer.free_entry(entry);
         self.note_changes(found, 1);
+        self.raise(event, key);
         true
     }
 
@@ -337,6 +363,14 @@ impl<'a> Db<'a> {
     /// What a key holds, whatever its deadline.
     pub fn kind_of(&self, key: &[u8]) -> Option<Kind> {
         Some(self.entry(self.locate(key))?.value().kind())
+    }
+
+    #[inline]
+    pub(super) fn note_edit(&mut self, edited: Edited, count: usize, key: &[u8], event: Event) {
+        self.note_changes(edited.found, count);
+        if self.raises_events {
+            self.announce_edit(edited, key, &[event], &[]);
+        }
     }
 
     #[inline]
@@ -423,6 +457,7 @@ impl<'a> Db<'a> {
         let entry = self.take(found, place);
         self.notify_observers(found);
         self.record(&[b"DEL", entry.key()]);
+        self.raise(Event::Expired, entry.key());
         self.journal.tally.expired += 1;
         self.keyspace.reclaimer.free_entry(entry);
     }

@@ -8,7 +8,7 @@
 use slotraft_proto::time::UnixMillis;
 
 use super::db::Found;
-use super::{Db, Mode};
+use super::{Db, Event, Mode};
 use crate::command::CommandError;
 use crate::table::Table;
 use crate::types::hash::{Field, Hash, Spot};
@@ -71,20 +71,49 @@ impl Db<'_> {
         let horizon =
             if let Mode::Replay = self.mode() { UnixMillis(i64::MIN) } else { self.now() };
         let found = self.find_hash(key, names);
-        self.count_lookup(found);
+        self.count_lookup(found, key);
         Ok(LiveFields { hash: super::collections::view(self.entry(found))?, horizon })
     }
 
-    /// As [`Self::edit`], which no command may use for a hash. `change` may touch only these `names`.
+    /// As [`Self::edit`], which no command may use for a hash. `change` changes all these `names`
+    /// or none, and no other field.
     #[inline]
     pub fn edit_hash<'n, R>(
         &mut self,
         key: &[u8],
-        names: impl IntoIterator<Item = &'n [u8]>,
+        names: impl IntoIterator<Item = &'n [u8]> + Clone,
+        events: &[Event],
         change: impl FnOnce(&mut Edit<'_, Hash>) -> Result<R, CommandError>,
     ) -> Result<R, CommandError> {
-        let found = self.find_hash(key, names);
-        self.edit_found(found, key, change, Self::note_changes)
+        let found = self.find_hash(key, names.clone());
+        self.edit_found(found, key, change, |db, edited, count| {
+            db.note_changes(edited.found, count);
+            if db.raises_events() {
+                db.announce_edit(edited, key, events, &Vec::from_iter(names));
+            }
+        })
+    }
+
+    /// The same for a `change` that may pass some of `names` over. It lists those that it changes in its
+    /// second argument, and that list is returned too.
+    #[inline]
+    pub fn edit_some_fields<'n, R>(
+        &mut self,
+        key: &[u8],
+        names: impl IntoIterator<Item = &'n [u8]>,
+        event: Event,
+        change: impl FnOnce(&mut Edit<'_, Hash>, &mut Vec<&'n [u8]>) -> R,
+    ) -> Result<(R, Vec<&'n [u8]>), CommandError> {
+        let (found, mut changed, mut outcome) = (self.find_hash(key, names), vec![], None);
+        let change = |hash: &mut Edit<'_, Hash>| Ok(change(hash, &mut changed));
+        let result = self.edit_found(found, key, change, |db, edited, count| {
+            db.note_changes(edited.found, count);
+            outcome = Some(edited);
+        })?;
+        if let Some(edited) = outcome.filter(|_| self.raises_events()) {
+            self.announce_edit(edited, key, &[event], &changed);
+        }
+        Ok((result, changed))
     }
 
     /// For a command that may look at any field.
@@ -142,13 +171,16 @@ impl Db<'_> {
             }
             Ok(())
         };
-        self.edit_found(found, key, remove_due, |db, found, _| db.notify_observers(found))
+        let mut outcome = None;
+        self.edit_found(found, key, remove_due, |_, edited, _| outcome = Some(edited))
             .expect("only a hash has field deadlines");
-        if !names.is_empty() {
-            self.record(&Vec::from_iter(
-                [b"HDEL", key].into_iter().chain(names.iter().map(Vec::as_slice)),
-            ));
-            self.journal.tally.expired_fields += names.len() as u64;
+        let Some(edited) = outcome else { return };
+        let names = Vec::from_iter(names.iter().map(Vec::as_slice));
+        self.notify_observers(found);
+        self.record(&[&[b"HDEL", key], &names[..]].concat());
+        self.journal.tally.expired_fields += names.len() as u64;
+        if self.raises_events() {
+            self.announce_edit(edited, key, &[Event::HExpired], &names);
         }
     }
 }

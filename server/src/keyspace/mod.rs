@@ -7,6 +7,7 @@
 
 mod collections;
 mod db;
+mod events;
 mod expiry;
 mod fields;
 mod journal;
@@ -31,6 +32,7 @@ use crate::table;
 use reclaim::Reclaimer;
 
 pub use db::{Context, Db, Expiry, Mode};
+pub use events::Event;
 pub use expiry::expire_due_keys;
 pub use journal::Journal;
 pub use shelf::{Shelf, SlotData, Timer};

@@ -2,7 +2,7 @@
 
 use slotraft_proto::rdb::{Encoder, ReadError, Source};
 
-use super::{Db, Expiry};
+use super::{Db, Event, Expiry};
 use crate::table::Entry;
 use crate::types;
 use crate::value::{Value, ValueRef};
@@ -30,13 +30,30 @@ impl Db<'_> {
         result
     }
 
-    /// Deletes a key, and returns its value for [`Self::put`]. A large value is not copied.
-    pub fn extract(&mut self, key: &[u8]) -> Option<(Value, Expiry)> {
+    /// Gives a key's value another name or database, and returns whether the key existed. A large value
+    /// is not copied.
+    pub fn relocate(&mut self, key: &[u8], database: usize, new_key: &[u8]) -> bool {
         let found = self.find(key);
-        let entry = self.take(found, found.place?);
+        let Some(place) = found.place else { return false };
+        let entry = self.take(found, place);
         self.note_changes(found, 1);
-        let expiry = expiry_of(&entry);
-        Some((entry.into_value(), expiry))
+        let (kind, expiry) = (entry.value().kind(), expiry_of(&entry));
+        let replaced = self.in_database(database, |db| {
+            let found = db.find(new_key);
+            let replaced = db.entry(found).map(|old| old.value().kind());
+            db.store_value(found, new_key, entry.into_value(), expiry);
+            db.raise(Event::New, new_key);
+            replaced
+        });
+        if database == self.index {
+            self.raise(Event::RenameFrom, key);
+            self.raise(Event::RenameTo, new_key);
+            self.announce_replacement(new_key, replaced, kind);
+        } else {
+            self.raise(Event::MoveFrom, key);
+            self.in_database(database, |db| db.raise(Event::MoveTo, new_key));
+        }
+        true
     }
 
     /// A copy of a key's value for [`Self::put`]. A large one is saved and loaded, which every type can

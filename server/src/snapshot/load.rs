@@ -7,7 +7,7 @@ use slotraft_proto::slot::Slot;
 
 use super::LABEL_FIELD;
 use crate::config::Config;
-use crate::keyspace::{Context, Db, Expiry, Journal, Keyspace, Locks, Mode, now};
+use crate::keyspace::{Context, Db, Event, Expiry, Journal, Keyspace, Locks, Mode, now};
 use crate::types;
 
 /// Replaces all data, and returns the file's label. Keys past their deadline are loaded too: the log
@@ -44,11 +44,12 @@ fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, Re
         let expiry = deadline.map_or(Expiry::Never, Expiry::At);
         let mut db =
             Db::new(context, Locks::One(keyspace.lock(Slot::of_key(key))), db, &mut journal);
+        db.silence();
         if value_type == ValueType::STRING {
             source.string(&mut string)?;
-            db.set(key, &string, expiry);
+            db.set(key, &string, expiry, Event::Restore);
         } else {
-            db.put(key, types::load(value_type, source, context.config)?, expiry);
+            db.put(key, types::load(value_type, source, context.config)?, expiry, Event::Restore);
         }
     }
     Ok(label)

@@ -5,7 +5,7 @@ use slotraft_proto::number::parse_i64;
 use super::checked_offset;
 use crate::command::*;
 use crate::commands::string::{pad, string_of};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 const BAD_BIT: CommandError = CommandError::fixed("ERR bit is not an integer or out of range");
 
@@ -40,7 +40,7 @@ fn setbit(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         b"1" => true,
         _ => return Err(BAD_BIT),
     };
-    let old = db.update_string(key, |bytes| {
+    let old = db.update_string(key, Event::SetBit, |bytes| {
         let grew = pad(bytes, offset / 8 + 1);
         let byte = &mut bytes[offset / 8];
         let old = *byte & mask(offset) != 0;

@@ -3,7 +3,7 @@
 
 use crate::command::*;
 use crate::commands::string::string_of;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 use crate::value::Value;
 
 const NOT_NEEDS_ONE: CommandError =
@@ -82,9 +82,9 @@ fn bitop(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let result = operation.apply(&sources.collect::<Result<Vec<_>, CommandError>>()?);
     let len = result.len();
     if len == 0 {
-        db.remove(destination);
+        db.remove(destination, Event::Del);
     } else {
-        db.put(destination, Value::String(result), Expiry::Never);
+        db.put(destination, Value::String(result), Expiry::Never, Event::Set);
     }
     Ok(reply.count(len))
 }

@@ -6,7 +6,7 @@ use slotraft_proto::number::parse_i64;
 use super::checked_offset;
 use crate::command::*;
 use crate::commands::string::{pad, string_of};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 const BAD_TYPE: CommandError = CommandError::fixed(
     "ERR Invalid bitfield type. Use something like i16 u8. \
@@ -57,18 +57,26 @@ fn key_uses(mut args: Args<'_>) -> &'static [KeyUse] {
 fn bitfield(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, steps) = (args.bytes()?, Steps::new(db, args));
     let Some(len) = steps.clone().written_len()? else { return read(db, key, steps, reply) };
-    db.update_string(key, |bytes| {
+    let mut wrote = false;
+    let (replied, changed) = db.update_string(key, Event::Unnamed, |bytes| {
         let mut changed = pad(bytes, len);
         let replied = reply.array(|items| {
             for step in steps.flatten() {
-                match step.run(bytes, &mut changed) {
+                let answer = step.run(bytes, &mut changed);
+                wrote |= answer.is_some() && !matches!(step.action, Action::Get);
+                match answer {
                     Some(answer) => items.item().integer(answer),
                     None => items.item().null(),
                 };
             }
         });
-        (replied, changed)
-    })
+        ((replied, changed), changed)
+    })?;
+    // A string that grew only for writes that then overflowed has no event.
+    if wrote && changed {
+        db.raise(Event::SetBit, key);
+    }
+    Ok(replied)
 }
 
 pub const BITFIELD_RO: Command = Command::new("bitfield_ro", bitfield_ro)

@@ -12,7 +12,7 @@ use super::query::{Form, Order, Origin, Query, locate_store};
 use super::{LATITUDE, LONGITUDE, UNIT, write_distance, write_point};
 use crate::command::*;
 use crate::commands::sorted_set::{DESTINATION, KEY, MEMBER, READ, SOURCE, read, store};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::View;
 use crate::types::sorted_set::{Draft, End, Item, SortedSet};
 
@@ -173,7 +173,11 @@ fn search<'a>(db: &mut Db<'_>, mut args: Args<'a>, reply: Reply<'_>, form: Form<
         item.with_member(|member| draft.set(member, score));
     }
     log_replacement(db, destination, &draft);
-    Ok(store(db, destination, draft, reply))
+    let event = match form {
+        Form::Search(_) => Event::GeoSearchStore,
+        Form::Radius { .. } => Event::GeoRadiusStore,
+    };
+    Ok(store(db, destination, draft, event, reply))
 }
 
 fn find<'a>(set: View<'a, SortedSet>, area: Area, query: &Query<'_>) -> Vec<Place<'a>> {

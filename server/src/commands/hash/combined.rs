@@ -2,11 +2,12 @@
 
 use super::options::{self, FIELDS, Presence};
 use super::{
-    DATA, log_deadline, log_deletion, log_fields, pairs, read, typed_first, value_or_null,
+    DATA, deadline_event, log_deadline, log_deletion, log_fields, pairs, read, typed_first,
+    value_or_null,
 };
 use crate::command::*;
 use crate::commands::string::{TIME_OR_KEEPTTL, TIME_OR_PERSIST};
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 pub const HGETDEL: Command = Command::new("hgetdel", hgetdel)
     .summary("Returns the values of fields, and deletes them.")
@@ -20,16 +21,16 @@ pub const HGETDEL: Command = Command::new("hgetdel", hgetdel)
 fn hgetdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let names = typed_first(db, key, options::only_fields(args))?;
-    let mut deleted = vec![];
-    let replied = db.edit_hash(key, names.clone(), |hash| {
-        Ok(reply.array(|items| {
-            for name in names {
-                let spot = hash.view().find(name);
-                value_or_null(items.item(), hash.view().at(spot));
-                deleted.extend(hash.remove_at(spot).then_some(name));
-            }
-        }))
-    })?;
+    let (replied, deleted) =
+        db.edit_some_fields(key, names.clone(), Event::HDel, |hash, deleted| {
+            reply.array(|items| {
+                for name in names {
+                    let spot = hash.view().find(name);
+                    value_or_null(items.item(), hash.view().at(spot));
+                    deleted.extend(hash.remove_at(spot).then_some(name));
+                }
+            })
+        })?;
     log_deletion(db, key, &deleted);
     Ok(replied)
 }
@@ -47,12 +48,18 @@ fn hgetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let parsed = options::of_hgetex(args, db.now());
     let (expiry, names) = typed_first(db, key, parsed)?;
-    let Some(expiry) = expiry else { return read::values(db, key, names, reply) };
-    let (new, mut changed) = (expiry.applied_to(None), vec![]);
-    let is_due = new.is_some_and(|deadline| db.is_due(deadline));
-    let replied = db.edit_hash(key, names.clone(), |hash| {
+    let Some(expiry) = expiry else {
+        // To Redis this is a write even so, and a missing key is no miss.
+        return match db.peek(key) {
+            Some(_) => read::values(db, key, names, reply),
+            None => Ok(reply.array(|items| names.for_each(|_| _ = items.item().null()))),
+        };
+    };
+    let new = expiry.applied_to(None);
+    let (is_due, event) = (new.is_some_and(|it| db.is_due(it)), deadline_event(db, new));
+    let (replied, changed) = db.edit_some_fields(key, names.clone(), event, |hash, changed| {
         hash.expect_deadlines();
-        Ok(reply.array(|items| {
+        reply.array(|items| {
             for name in names {
                 let spot = hash.view().find(name);
                 let field = hash.view().at(spot);
@@ -66,7 +73,7 @@ fn hgetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
                     changed.push(name);
                 }
             }
-        }))
+        })
     })?;
     if is_due {
         log_deletion(db, key, &changed)
@@ -95,7 +102,11 @@ fn hsetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (presence, expiry, data) = options::of_hsetex(args, db.now())?;
     let is_due = matches!(expiry, Expiry::At(deadline) if db.is_due(deadline));
     let names = || data.clone().step_by(2);
-    let allowed = db.edit_hash(key, names(), |hash| {
+    let events: &[Event] = match expiry {
+        Expiry::At(deadline) => &[Event::HSet, deadline_event(db, Some(deadline))],
+        Expiry::Never | Expiry::Keep => &[Event::HSet],
+    };
+    let allowed = db.edit_hash(key, names(), events, |hash| {
         let is_as = |wanted| {
             names().all(|name| hash.view().find(name).is_vacant() == (wanted == Presence::None))
         };

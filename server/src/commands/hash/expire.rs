@@ -1,11 +1,11 @@
 //! Setting, dropping and reading the deadlines of fields. Each command answers once for each field.
 
 use super::options::{self, FIELDS};
-use super::{log_deadline, log_deletion, typed_first};
+use super::{deadline_event, log_deadline, log_deletion, typed_first};
 use crate::command::*;
 use crate::commands::key::deadline::TimeForm;
 use crate::commands::key::{CONDITION, NO_DEADLINE};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 const NO_FIELD: i64 = -2;
 const REFUSED: i64 = 0;
@@ -80,10 +80,10 @@ fn set_deadlines(
     let parsed = options::deadline(&mut args, form, db.now(), command)
         .and_then(|deadline| Ok((deadline, options::of_hexpire(args)?)));
     let (new, (condition, names)) = typed_first(db, key, parsed)?;
-    let (is_due, mut changed) = (db.is_due(new), vec![]);
-    let replied = db.edit_hash(key, names.clone(), |hash| {
+    let (is_due, event) = (db.is_due(new), deadline_event(db, Some(new)));
+    let (replied, changed) = db.edit_some_fields(key, names.clone(), event, |hash, changed| {
         hash.expect_deadlines();
-        Ok(reply.array(|items| {
+        reply.array(|items| {
             for name in names {
                 let spot = hash.view().find(name);
                 let outcome = match hash.view().at(spot) {
@@ -103,7 +103,7 @@ fn set_deadlines(
                 changed.extend((outcome > REFUSED).then_some(name));
                 items.item().integer(outcome);
             }
-        }))
+        })
     })?;
     if is_due {
         log_deletion(db, key, &changed)
@@ -125,21 +125,24 @@ pub const HPERSIST: Command = Command::new("hpersist", hpersist)
 fn hpersist(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     let names = typed_first(db, key, options::only_fields(args))?;
-    db.edit_hash(key, names.clone(), |hash| {
-        Ok(reply.array(|items| {
-            for name in names {
-                let spot = hash.view().find(name);
-                items.item().integer(match hash.view().at(spot).map(|field| field.deadline) {
-                    None => NO_FIELD,
-                    Some(None) => NO_DEADLINE,
-                    Some(Some(_)) => {
-                        hash.set_deadline(spot, None);
-                        CHANGED
-                    }
-                });
-            }
-        }))
-    })
+    let (replied, _) =
+        db.edit_some_fields(key, names.clone(), Event::HPersist, |hash, changed| {
+            reply.array(|items| {
+                for name in names {
+                    let spot = hash.view().find(name);
+                    items.item().integer(match hash.view().at(spot).map(|field| field.deadline) {
+                        None => NO_FIELD,
+                        Some(None) => NO_DEADLINE,
+                        Some(Some(_)) => {
+                            hash.set_deadline(spot, None);
+                            changed.push(name);
+                            CHANGED
+                        }
+                    });
+                }
+            })
+        })?;
+    Ok(replied)
 }
 
 pub const HTTL: Command = Command::new("httl", httl)

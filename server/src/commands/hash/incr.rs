@@ -6,7 +6,7 @@ use slotraft_proto::number::parse_i64;
 
 use crate::command::*;
 use crate::commands::string::{NOT_FINITE, OVERFLOW};
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 const NOT_INTEGER: CommandError = CommandError::fixed("ERR hash value is not an integer");
 const NOT_FLOAT: CommandError = CommandError::fixed("ERR hash value is not a float");
@@ -23,7 +23,7 @@ pub const HINCRBY: Command = Command::new("hincrby", hincrby)
 
 fn hincrby(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, increment) = (args.bytes()?, args.bytes()?, args.integer()?);
-    db.edit_hash(key, [name], |hash| {
+    db.edit_hash(key, [name], &[Event::HIncrBy], |hash| {
         let spot = hash.view().find(name);
         let old = match hash.view().at(spot).map(|field| field.value) {
             Some(Element::Integer(old)) => old,
@@ -51,7 +51,7 @@ fn hincrbyfloat(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcom
     if !increment.is_finite() {
         return Err(INFINITE_INCREMENT);
     }
-    let (sum, deadline) = db.edit_hash(key, [name], |hash| {
+    let (sum, deadline) = db.edit_hash(key, [name], &[Event::HIncrByFloat], |hash| {
         let spot = hash.view().find(name);
         let field = hash.view().at(spot);
         let old = field.map_or(Some(LongDouble::ZERO), |it| it.value.with_bytes(LongDouble::parse));

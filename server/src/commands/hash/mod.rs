@@ -14,7 +14,7 @@ use slotraft_proto::listpack::Element;
 use slotraft_proto::time::UnixMillis;
 
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::hash::{Field, Hash};
 
 pub const FAMILY: Family = Family {
@@ -80,6 +80,15 @@ fn typed_first<T>(
     parsed: Result<T, CommandError>,
 ) -> Result<T, CommandError> {
     parsed.or_else(|mistake| db.inspect::<Hash>(key).and(Err(mistake)))
+}
+
+/// The event of giving fields this deadline.
+fn deadline_event(db: &Db<'_>, deadline: Option<UnixMillis>) -> Event {
+    match deadline {
+        Some(deadline) if db.is_due(deadline) => Event::HDel,
+        Some(_) => Event::HExpire,
+        None => Event::HPersist,
+    }
 }
 
 fn log_deletion(db: &mut Db<'_>, key: &[u8], names: &[&[u8]]) {

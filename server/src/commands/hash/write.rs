@@ -2,7 +2,7 @@
 
 use super::{DATA, pairs};
 use crate::command::*;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 pub const HSET: Command = Command::new("hset", hset)
     .summary("Sets fields, and returns how many are new.")
@@ -37,7 +37,7 @@ fn set_all(db: &mut Db<'_>, mut args: Args<'_>, command: &str) -> Result<usize, 
     if !args.len().is_multiple_of(2) {
         return Err(CommandError::arity(command));
     }
-    db.edit_hash(key, args.clone().step_by(2), |hash| {
+    db.edit_hash(key, args.clone().step_by(2), &[Event::HSet], |hash| {
         hash.expect(args.clone());
         Ok(pairs(args).map(|(name, value)| usize::from(hash.set(name, value, Expiry::Never))).sum())
     })
@@ -54,7 +54,7 @@ pub const HSETNX: Command = Command::new("hsetnx", hsetnx)
 
 fn hsetnx(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    db.edit_hash(key, [name], |hash| {
+    db.edit_hash(key, [name], &[Event::HSet], |hash| {
         let spot = hash.view().find(name);
         if spot.is_vacant() {
             hash.set_at(spot, name, value, Expiry::Never);
@@ -73,7 +73,11 @@ pub const HDEL: Command = Command::new("hdel", hdel)
     .args(&[Arg::key("key"), Arg::string("field").multiple()]);
 
 fn hdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    db.edit_hash(args.bytes()?, args.clone(), |hash| {
-        Ok(reply.count(args.map(|name| usize::from(hash.remove(name))).sum()))
-    })
+    // Only events need the list, which takes an allocation.
+    let (key, lists) = (args.bytes()?, db.raises_events());
+    let (count, _) = db.edit_some_fields(key, args.clone(), Event::HDel, |hash, listed| {
+        let deleted = args.filter(|name| hash.remove(name));
+        deleted.inspect(|&name| listed.extend(lists.then_some(name))).count()
+    })?;
+    Ok(reply.count(count))
 }

@@ -7,7 +7,7 @@ use slotraft_proto::hyperloglog::{self, Fault, Sketch, SketchMut, Union};
 
 use super::string::string_of;
 use crate::command::*;
-use crate::keyspace::{Db, Expiry, Mode};
+use crate::keyspace::{Db, Event, Expiry, Mode};
 
 pub const FAMILY: Family = Family { group: "hyperloglog", commands: &[PFADD, PFCOUNT, PFMERGE] };
 
@@ -30,7 +30,7 @@ const PFADD: Command = Command::new("pfadd", pfadd)
     .args(&[Arg::key("key"), Arg::string("element").optional().multiple()]);
 
 fn pfadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let changed = edit(db, args.bytes()?, |sketch, changed| {
+    let changed = edit(db, args.bytes()?, Event::PfAdd, |sketch, changed| {
         args.clone().try_for_each(|element| sketch.add(element).map(|raised| *changed |= raised))
     })?;
     Ok(reply.integer(changed.into()))
@@ -57,7 +57,7 @@ fn pfcount(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let estimate = sketch.estimate()?;
     // The cached estimate is part of the string, so storing it is a write, and is logged.
     if !matches!(db.mode(), Mode::Replica) {
-        edit(db, key, |sketch, changed| {
+        edit(db, key, Event::Unnamed, |sketch, changed| {
             sketch.cache(estimate);
             *changed = true;
             Ok(())
@@ -80,7 +80,7 @@ const PFMERGE: Command = Command::new("pfmerge", pfmerge)
 
 fn pfmerge(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let union = union_of(db, args.clone())?;
-    edit(db, args.bytes()?, |sketch, changed| {
+    edit(db, args.bytes()?, Event::PfAdd, |sketch, changed| {
         *changed = true;
         sketch.absorb(&union)
     })?;
@@ -104,6 +104,7 @@ fn union_of(db: &mut Db<'_>, keys: Args<'_>) -> Result<Union, CommandError> {
 fn edit(
     db: &mut Db<'_>,
     key: &[u8],
+    event: Event,
     change: impl Fn(&mut SketchMut<'_>, &mut bool) -> Result<(), Fault>,
 ) -> Result<bool, CommandError> {
     let max_sparse =
@@ -120,10 +121,10 @@ fn edit(
         to_log = (turned_dense || changed && outcome.is_err()).then(|| bytes.clone());
         changed
     };
-    if !db.revise_string(key, &mut apply)? {
+    if !db.revise_string(key, event, &mut apply)? {
         let mut bytes = hyperloglog::EMPTY.to_vec();
         apply(&mut bytes);
-        db.set(key, &bytes, Expiry::Never);
+        db.set(key, &bytes, Expiry::Never, event);
         changed = true;
     }
     if let Some(bytes) = to_log {

@@ -6,7 +6,7 @@
 use slotraft_proto::time::UnixMillis;
 
 use crate::command::{Args, CommandError};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 /// The four ways to state a deadline.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,7 @@ pub fn clear(db: &mut Db<'_>, key: &[u8]) -> bool {
 
 /// Deletes a key on behalf of a command that is not `DEL`, and logs it as one.
 pub fn delete(db: &mut Db<'_>, key: &[u8]) {
-    if db.remove(key) {
+    if db.remove(key, Event::Del) {
         db.log_as(&[b"DEL", key]);
     }
 }

@@ -6,7 +6,7 @@ use slotraft_proto::time::UnixMillis;
 use super::deadline::{self, TimeForm};
 use crate::command::*;
 use crate::config::Config;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 use crate::types;
 use crate::value::{Value, ValueRef};
 
@@ -65,7 +65,7 @@ fn restore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         ttl => Some(form.deadline(ttl, db.now()).ok_or_else(|| deadline::invalid_time("restore"))?),
     };
     let value = decode(payload::open(payload).ok_or(BAD_SEAL)?, db.config()).ok_or(BAD_BODY)?;
-    store(db, key, value, deadline);
+    store(db, key, value, deadline, Event::Restore);
     Ok(reply.ok())
 }
 
@@ -90,12 +90,18 @@ fn parse_options(mut args: Args<'_>) -> Result<(bool, TimeForm), CommandError> {
 
 /// Replaces a key, and logs that as one `RESTORE`, or as `DEL` if the value is empty or already due.
 /// The payload is our own, since Redis could not replay one of Valkey's, nor Valkey one of Redis's.
-pub(super) fn store(db: &mut Db<'_>, key: &[u8], value: Value, deadline: Option<UnixMillis>) {
+pub(super) fn store(
+    db: &mut Db<'_>,
+    key: &[u8],
+    value: Value,
+    deadline: Option<UnixMillis>,
+    event: Event,
+) {
     if value.borrow().is_spent() || deadline.is_some_and(|deadline| db.is_due(deadline)) {
         return deadline::delete(db, key);
     }
     let payload = db.is_recording().then(|| encode(value.borrow()));
-    db.put(key, value, deadline.map_or(Expiry::Never, Expiry::At));
+    db.put(key, value, deadline.map_or(Expiry::Never, Expiry::At), event);
     if let Some(payload) = payload {
         let time = deadline.map_or(0, |deadline| deadline.0).to_string();
         db.log_as(&[b"RESTORE", key, time.as_bytes(), payload.bytes(), b"REPLACE", b"ABSTTL"]);

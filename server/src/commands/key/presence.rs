@@ -1,7 +1,7 @@
 //! Asking whether keys exist, and deleting them. No command here looks inside a value.
 
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 pub const DEL: Command = Command::new("del", del)
     .summary("Deletes keys, and counts those that existed.")
@@ -23,7 +23,7 @@ pub const UNLINK: Command = Command::new("unlink", del)
     .args(&[Arg::key("key").multiple()]);
 
 fn del(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.count(args.filter(|key| db.remove(key)).count()))
+    Ok(reply.count(args.filter(|key| db.remove(key, Event::Del)).count()))
 }
 
 pub const EXISTS: Command = Command::new("exists", exists)

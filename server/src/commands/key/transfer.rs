@@ -3,7 +3,7 @@
 //! A key has the same slot in every database, so its one lock covers a move between them.
 
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 const SAME_KEY: CommandError =
     CommandError::fixed("ERR source and destination objects are the same");
@@ -27,7 +27,7 @@ fn rename(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, new_key) = (args.bytes()?, args.bytes()?);
     db.peek(key).ok_or(CommandError::NO_SUCH_KEY)?;
     if key != new_key {
-        relocate(db, key, db.index(), new_key);
+        db.relocate(key, db.index(), new_key);
     }
     Ok(reply.ok())
 }
@@ -46,7 +46,7 @@ pub const RENAMENX: Command = Command::new("renamenx", renamenx)
 fn renamenx(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, new_key) = (args.bytes()?, args.bytes()?);
     db.peek(key).ok_or(CommandError::NO_SUCH_KEY)?;
-    let moved = db.peek(new_key).is_none() && relocate(db, key, db.index(), new_key);
+    let moved = db.peek(new_key).is_none() && db.relocate(key, db.index(), new_key);
     Ok(reply.count(moved.into()))
 }
 
@@ -66,7 +66,7 @@ fn move_key(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if target == db.index() {
         return Err(SAME_KEY);
     }
-    let moved = is_free(db, target, key) && relocate(db, key, target, key);
+    let moved = is_free(db, target, key) && db.relocate(key, target, key);
     Ok(reply.count(moved.into()))
 }
 
@@ -102,10 +102,11 @@ fn copy(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if (source, db.index()) == (destination, target) {
         return Err(SAME_KEY);
     }
+    db.raise_if_missing(source);
     if (replaces || is_free(db, target, destination))
         && let Some((value, expiry)) = db.duplicate(source).map_err(CommandError::general)?
     {
-        db.in_database(target, |db| db.put(destination, value, expiry));
+        db.in_database(target, |db| db.put(destination, value, expiry, Event::CopyTo));
         return Ok(reply.count(1));
     }
     Ok(reply.count(0))
@@ -117,11 +118,4 @@ fn take_database(db: &Db<'_>, args: &mut Args<'_>) -> Result<usize, CommandError
 
 fn is_free(db: &mut Db<'_>, database: usize, key: &[u8]) -> bool {
     db.in_database(database, |db| db.peek(key).is_none())
-}
-
-/// Returns whether `key` existed.
-fn relocate(db: &mut Db<'_>, key: &[u8], database: usize, new_key: &[u8]) -> bool {
-    let Some((value, expiry)) = db.extract(key) else { return false };
-    db.in_database(database, |db| db.put(new_key, value, expiry));
-    true
 }

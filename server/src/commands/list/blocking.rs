@@ -1,6 +1,7 @@
 //! Pops and moves that wait for a list to exist.
 
 use super::pop::{ENDS, move_element, pop_with_key, take_end};
+use super::pop_event;
 use crate::blocking::Wait;
 use crate::command::*;
 use crate::commands::blocking::{self, COUNTED_KEYS, KEYS_BEFORE_TIMEOUT, TIMEOUT, first_or_wait};
@@ -30,7 +31,7 @@ fn pop(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>, end: End) -> Outcome {
     let Some(key) = first_or_wait::<List>(db, keys, timeout)? else {
         return Ok(reply.null_array());
     };
-    db.edit::<List, _>(key, |list| {
+    db.edit::<List, _>(key, pop_event(end), |list| {
         let element = list.view().outermost(end).expect("a list is never empty");
         let replied = reply.array(|pair| _ = pair.field(key).element(element));
         list.discard(end, 1);

@@ -5,7 +5,7 @@ use slotraft_proto::listpack::Element;
 use super::check_sizes;
 use crate::command::*;
 use crate::commands::bounds;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::list::{End, List};
 
 const BAD_INDEX: CommandError = CommandError::fixed("ERR index out of range");
@@ -20,7 +20,7 @@ pub const LSET: Command = Command::new("lset", lset)
 
 fn lset(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     check_sizes(args.clone())?;
-    db.edit::<List, _>(args.bytes()?, |list| {
+    db.edit::<List, _>(args.bytes()?, Event::LSet, |list| {
         let len = list.view().len();
         if len == 0 {
             return Err(CommandError::NO_SUCH_KEY);
@@ -52,7 +52,7 @@ fn linsert(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return Err(CommandError::SYNTAX);
     }
     let (pivot, element) = (Element::of(args.bytes()?), args.bytes()?);
-    db.edit::<List, _>(key, |list| {
+    db.edit::<List, _>(key, Event::LInsert, |list| {
         let found = list.view().starting_at(0).position(|it| it == pivot);
         match found {
             Some(index) => list.insert(index + usize::from(is_after), element),
@@ -74,7 +74,9 @@ pub const LREM: Command = Command::new("lrem", lrem)
 fn lrem(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, count, element) = (args.bytes()?, bounds::negatable(&mut args)?, args.bytes()?);
     let most = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
-    db.edit::<List, _>(key, |list| Ok(reply.count(list.remove(element, End::by_sign(count), most))))
+    db.edit::<List, _>(key, Event::LRem, |list| {
+        Ok(reply.count(list.remove(element, End::by_sign(count), most)))
+    })
 }
 
 pub const LTRIM: Command = Command::new("ltrim", ltrim)
@@ -87,11 +89,15 @@ pub const LTRIM: Command = Command::new("ltrim", ltrim)
 
 fn ltrim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, first, last) = (args.bytes()?, args.integer()?, args.integer()?);
-    db.edit::<List, _>(key, |list| {
+    let kept_all = db.edit::<List, _>(key, Event::LTrim, |list| {
         let len = list.view().len();
         let kept = bounds::range(first, last, len);
         list.discard(End::Left, kept.start);
         list.discard(End::Right, len - kept.end);
-        Ok(reply.ok())
-    })
+        Ok(len > 0 && kept.len() == len)
+    })?;
+    if kept_all {
+        db.raise(Event::LTrim, key);
+    }
+    Ok(reply.ok())
 }

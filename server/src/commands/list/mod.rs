@@ -9,7 +9,8 @@ mod push;
 mod read;
 
 use crate::command::{CommandError, Family};
-use crate::types::list::MAX_ELEMENT;
+use crate::keyspace::Event;
+use crate::types::list::{End, MAX_ELEMENT};
 
 pub const FAMILY: Family = Family {
     group: "list",
@@ -38,6 +39,20 @@ pub const FAMILY: Family = Family {
         change::LTRIM,
     ],
 };
+
+fn push_event(end: End) -> Event {
+    match end {
+        End::Left => Event::LPush,
+        End::Right => Event::RPush,
+    }
+}
+
+fn pop_event(end: End) -> Event {
+    match end {
+        End::Left => Event::LPop,
+        End::Right => Event::RPop,
+    }
+}
 
 /// Only a `proto-max-bulk-len` above 4 GB lets such an argument come this far.
 #[inline]

@@ -2,6 +2,7 @@
 
 use slotraft_proto::listpack::Element;
 
+use super::{pop_event, push_event};
 use crate::command::*;
 use crate::commands::blocking::first_present;
 use crate::commands::bounds::{self, MultiPop};
@@ -51,7 +52,7 @@ fn pop(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>, end: End, command:
         return Err(CommandError::arity(command));
     }
     let count = bounds::pop_count(&mut args)?;
-    db.edit::<List, _>(key, |list| {
+    db.edit::<List, _>(key, pop_event(end), |list| {
         let replied = match (list.view().outermost(end), count) {
             (None, None) => reply.null(),
             (None, Some(_)) => reply.null_array(),
@@ -93,7 +94,7 @@ pub fn pop_with_key(
     count: usize,
     reply: Reply<'_>,
 ) -> Outcome {
-    db.edit::<List, _>(key, |list| {
+    db.edit::<List, _>(key, pop_event(end), |list| {
         let popped = list.view().walk(end).take(count);
         let replied = reply.array(|pair| _ = pair.field(key).array(|items| items.elements(popped)));
         list.discard(end, count);
@@ -153,15 +154,17 @@ pub fn move_element(
     let Some(element) = outermost.map(Element::to_vec) else { return Ok(None) };
     // The destination goes first, since only it can still be refused. A rotation is one edit, so that
     // a list of one element keeps its key and its deadline.
-    db.edit::<List, _>(destination, |list| {
+    db.edit::<List, _>(destination, push_event(to), |list| {
         if source == destination {
             list.discard(from, 1);
         }
         list.push(to, [&element[..]].into_iter());
         Ok(())
     })?;
-    if source != destination {
-        db.edit::<List, _>(source, |list| {
+    if source == destination {
+        db.raise(pop_event(from), source);
+    } else {
+        db.edit::<List, _>(source, pop_event(from), |list| {
             list.discard(from, 1);
             Ok(())
         })?;

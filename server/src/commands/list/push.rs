@@ -1,6 +1,6 @@
 //! Adding elements at either end.
 
-use super::check_sizes;
+use super::{check_sizes, push_event};
 use crate::command::*;
 use crate::keyspace::Db;
 use crate::types::list::{End, List};
@@ -74,7 +74,7 @@ fn push(
 ) -> Outcome {
     let key = args.bytes()?;
     check_sizes(args.clone())?;
-    db.edit::<List, _>(key, |list| {
+    db.edit::<List, _>(key, push_event(end), |list| {
         if missing == Missing::Create || list.view().len() > 0 {
             list.push(end, args);
         }

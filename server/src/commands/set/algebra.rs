@@ -5,7 +5,7 @@ use slotraft_proto::listpack::Element;
 
 use crate::command::*;
 use crate::commands::bounds;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 use crate::types::set;
 use crate::types::set::algebra::{Operands, difference, intersection, union};
 
@@ -40,7 +40,7 @@ pub const SINTERSTORE: Command = Command::new("sinterstore", sinterstore)
     .args(&[Arg::key("destination"), KEYS]);
 
 fn sinterstore(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    store(db, args, reply, |sets| intersection(sets).collect())
+    store(db, args, reply, Event::SInterStore, |sets| intersection(sets).collect())
 }
 
 pub const SUNION: Command = Command::new("sunion", sunion)
@@ -69,7 +69,7 @@ pub const SUNIONSTORE: Command = Command::new("sunionstore", sunionstore)
     .args(&[Arg::key("destination"), KEYS]);
 
 fn sunionstore(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    store(db, args, reply, |sets| union(sets).collect())
+    store(db, args, reply, Event::SUnionStore, |sets| union(sets).collect())
 }
 
 pub const SDIFF: Command = Command::new("sdiff", sdiff)
@@ -98,19 +98,20 @@ pub const SDIFFSTORE: Command = Command::new("sdiffstore", sdiffstore)
     .args(&[Arg::key("destination"), KEYS]);
 
 fn sdiffstore(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    store(db, args, reply, |sets| difference(sets).collect())
+    store(db, args, reply, Event::SDiffStore, |sets| difference(sets).collect())
 }
 
 fn store(
     db: &mut Db<'_>,
     mut args: Args<'_>,
     reply: Reply<'_>,
+    event: Event,
     combine: fn(Operands<'_>) -> Vec<Element<'_>>,
 ) -> Outcome {
     let (destination, config) = (args.bytes()?, db.config());
     let members = combine(db.read_all(args)?);
     let (len, value) = (members.len(), set::build(members, config));
-    db.put(destination, value, Expiry::Never);
+    db.put(destination, value, Expiry::Never, event);
     Ok(reply.count(len))
 }
 

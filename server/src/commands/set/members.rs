@@ -4,7 +4,7 @@ use slotraft_proto::listpack::Element;
 
 use crate::command::*;
 use crate::commands::cursor::{self, Options, Page};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::View;
 use crate::types::set::Set;
 
@@ -23,7 +23,7 @@ pub const SADD: Command = Command::new("sadd", sadd)
     .args(&[Arg::key("key"), MEMBER.multiple()]);
 
 fn sadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    db.edit::<Set, _>(args.bytes()?, |set| Ok(reply.count(set.add(args))))
+    db.edit::<Set, _>(args.bytes()?, Event::SAdd, |set| Ok(reply.count(set.add(args))))
 }
 
 pub const SREM: Command = Command::new("srem", srem)
@@ -35,10 +35,9 @@ pub const SREM: Command = Command::new("srem", srem)
     .args(&[Arg::key("key"), MEMBER.multiple()]);
 
 fn srem(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    db.edit::<Set, _>(
-        args.bytes()?,
-        |set| Ok(reply.count(args.filter(|it| set.remove(it)).count())),
-    )
+    db.edit::<Set, _>(args.bytes()?, Event::SRem, |set| {
+        Ok(reply.count(args.filter(|it| set.remove(it)).count()))
+    })
 }
 
 pub const SMOVE: Command = Command::new("smove", smove)
@@ -57,11 +56,10 @@ fn smove(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     // Without a source, the destination may have any type.
     let Some(set) = db.inspect::<Set>(source)? else { return Ok(reply.count(0)) };
     let is_member = has(Some(set), member);
+    db.inspect::<Set>(destination)?;
     if is_member && source != destination {
-        db.edit::<Set, _>(destination, |set| Ok(set.add([member].into_iter())))?;
-        db.edit::<Set, _>(source, |set| Ok(set.remove(member)))?;
-    } else {
-        db.inspect::<Set>(destination)?;
+        db.edit::<Set, _>(source, Event::SRem, |set| Ok(set.remove(member)))?;
+        db.edit::<Set, _>(destination, Event::SAdd, |set| Ok(set.add([member].into_iter())))?;
     }
     Ok(reply.count(is_member.into()))
 }

@@ -6,7 +6,7 @@ use crate::command::*;
 use crate::commands::bounds;
 use crate::commands::key::deadline;
 use crate::commands::sampling::Count;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::table::Entry;
 use crate::types::View;
 use crate::types::set::Set;
@@ -33,7 +33,7 @@ fn spop(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if let Some(count) = bounds::pop_count(&mut args)? {
         return pop_many(db, key, count, reply);
     }
-    let Some(member) = db.edit::<Set, _>(key, |set| Ok(set.pop()))? else {
+    let Some(member) = db.edit::<Set, _>(key, Event::SPop, |set| Ok(set.pop()))? else {
         return Ok(reply.null());
     };
     db.log_as(&[b"SREM", key, member.key()]);
@@ -43,10 +43,11 @@ fn spop(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 fn pop_many(db: &mut Db<'_>, key: &[u8], count: usize, reply: Reply<'_>) -> Outcome {
     if let Some(set) = db.inspect::<Set>(key)?.filter(|set| set.len() <= count) {
         let replied = reply.set(|items| items.elements(set.iter()));
+        db.raise(Event::SPop, key);
         deadline::delete(db, key);
         return Ok(replied);
     }
-    let popped = db.edit::<Set, _>(key, |set| Ok(set.pop_many(count)))?;
+    let popped = db.edit::<Set, _>(key, Event::SPop, |set| Ok(set.pop_many(count)))?;
     for members in popped.chunks(MEMBERS_PER_SREM) {
         let members = members.iter().map(Entry::key);
         db.log_as(&Vec::from_iter([b"SREM", key].into_iter().chain(members)));

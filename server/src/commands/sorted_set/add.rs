@@ -2,7 +2,7 @@
 
 use super::{KEY, MEMBER};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::sorted_set::{Change, SortedSet};
 
 const NX_AND_XX: CommandError =
@@ -136,7 +136,7 @@ pub fn add<'a>(
     while !args.is_empty() {
         rest.push((take_score(&mut args)?, args.bytes()?));
     }
-    db.edit::<SortedSet, _>(key, |set| {
+    db.edit::<SortedSet, _>(key, Event::ZAdd, |set| {
         set.expect_members(1 + rest.len());
         let changes = std::iter::once(first).chain(rest).filter_map(|(score, member)| {
             set.update(member, |old| options.allow(old, score).then_some(score))
@@ -154,7 +154,7 @@ fn increment(
     member: &[u8],
     reply: Reply<'_>,
 ) -> Outcome {
-    db.edit::<SortedSet, _>(key, |set| {
+    db.edit::<SortedSet, _>(key, Event::ZIncr, |set| {
         let mut sum = None;
         set.update(member, |old| {
             sum = Some(old.map_or(step, |old| old + step)).filter(|&new| options.allow(old, new));

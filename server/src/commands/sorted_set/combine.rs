@@ -8,7 +8,7 @@ use slotraft_proto::listpack::Element;
 use super::{DESTINATION, KEY, WITHSCORES, list, store};
 use crate::command::*;
 use crate::commands::bounds;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::table::Entry;
 use crate::types::View;
 use crate::types::set::Set;
@@ -156,7 +156,12 @@ fn keep(
 ) -> Outcome {
     let destination = args.bytes()?;
     let draft = combine(read_inputs(db, &mut args, name)?, args, operation, None)?;
-    Ok(store(db, destination, draft, reply))
+    let event = match operation {
+        Operation::Union => Event::ZUnionStore,
+        Operation::Intersection => Event::ZInterStore,
+        Operation::Difference => Event::ZDiffStore,
+    };
+    Ok(store(db, destination, draft, event, reply))
 }
 
 /// Takes `numkeys` and the keys. There is at least one.

@@ -13,7 +13,7 @@ mod remove;
 mod span;
 
 use crate::command::{Arg, CommandError, Family, KeySpec, KeyUse, Replied, Reply};
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 use crate::types::View;
 use crate::types::sorted_set::{Draft, Item, SortedSet};
 
@@ -80,10 +80,11 @@ pub(super) fn store(
     db: &mut Db<'_>,
     destination: &[u8],
     draft: Draft,
+    event: Event,
     reply: Reply<'_>,
 ) -> Replied {
     let replied = reply.count(draft.len());
-    db.put(destination, draft.into_value(db.config()), Expiry::Never);
+    db.put(destination, draft.into_value(db.config()), Expiry::Never, event);
     replied
 }
 

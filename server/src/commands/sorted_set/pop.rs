@@ -4,7 +4,7 @@ use super::{KEY, list};
 use crate::command::*;
 use crate::commands::blocking::first_present;
 use crate::commands::bounds::{self, MultiPop};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::sorted_set::{End, Items, SortedSet};
 
 const TAKE: &[KeyUse] = &[KeyUse::Rw, KeyUse::Access, KeyUse::Delete];
@@ -104,7 +104,11 @@ pub fn pop(
     count: usize,
     answer: impl FnOnce(Items<'_>) -> Replied,
 ) -> Outcome {
-    db.edit::<SortedSet, _>(key, |set| {
+    let event = match end {
+        End::Min => Event::ZPopMin,
+        End::Max => Event::ZPopMax,
+    };
+    db.edit::<SortedSet, _>(key, event, |set| {
         let ranks = end.take(0..set.view().len(), 0, count);
         let replied = answer(set.view().items(ranks.clone(), end));
         set.remove_ranks(ranks);

@@ -7,7 +7,7 @@ use super::span::{
 };
 use super::{DESTINATION, KEY, READ, SOURCE, WITHSCORES, list, read, store};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::View;
 use crate::types::sorted_set::{Draft, End, SortedSet};
 
@@ -117,7 +117,7 @@ fn zrangestore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome
     {
         log_with_ranks(db, &[b"ZRANGESTORE", destination, key], ranks);
     }
-    Ok(store(db, destination, draft, reply))
+    Ok(store(db, destination, draft, Event::ZRangeStore, reply))
 }
 
 pub const ZREVRANGE: Command = Command::new("zrevrange", zrevrange)

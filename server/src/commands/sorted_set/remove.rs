@@ -5,7 +5,7 @@ use super::span::{
 };
 use super::{KEY, MEMBER};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::sorted_set::{End, SortedSet};
 
 const DELETE: KeySpec = KeySpec::at(1, &[KeyUse::Rw, KeyUse::Delete]);
@@ -20,7 +20,7 @@ pub const ZREM: Command = Command::new("zrem", zrem)
     .args(&[KEY, MEMBER.multiple()]);
 
 fn zrem(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    db.edit::<SortedSet, _>(args.bytes()?, |set| {
+    db.edit::<SortedSet, _>(args.bytes()?, Event::ZRem, |set| {
         Ok(reply.count(args.filter(|member| set.remove(member)).count()))
     })
 }
@@ -66,7 +66,12 @@ fn zremrangebylex(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome 
 
 fn remove_span(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>, by: By) -> Outcome {
     let (key, span) = (args.bytes()?, Span::parse(by, args.bytes()?, args.bytes()?, End::Min)?);
-    let ranks = db.edit::<SortedSet, _>(key, |set| {
+    let event = match by {
+        By::Rank => Event::ZRemRangeByRank,
+        By::Score => Event::ZRemRangeByScore,
+        By::Member => Event::ZRemRangeByLex,
+    };
+    let ranks = db.edit::<SortedSet, _>(key, event, |set| {
         let ranks = span.ranks(set.view());
         set.remove_ranks(ranks.clone());
         Ok(ranks)

@@ -6,7 +6,7 @@ use super::effects::log;
 use super::trim::{ExactTrim, REFERENCES, TRIM, TrimOptions};
 use super::{KEY, NO_KEY, edit, ids, stream_of};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Id, MAX_SIZE, Stream};
 
 const ZERO_ID: CommandError =
@@ -68,7 +68,7 @@ fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     } else if !creates && db.inspect::<Stream>(key)?.is_none() {
         return Ok(reply.null());
     }
-    let (id, exact) = edit(db, key, |stream, changes| {
+    let (id, exact) = edit(db, key, Event::XAdd, |stream, changes| {
         let id = wanted.after(stream.entries.last_id, now)?;
         if fields.clone().map(|field| field.len() + ELEMENT_OVERHEAD).sum::<usize>() > MAX_SIZE {
             return Err(TOO_LARGE);
@@ -77,6 +77,9 @@ fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         *changes = 1;
         Ok((id.text(), trim.and_then(|trim| ExactTrim::of(trim, stream.trim(trim)))))
     })?;
+    if exact.is_some() {
+        db.raise(Event::XTrim, key);
+    }
     if wanted == NewId::Clock || trim.is_some() {
         let head = [b"XADD", key].into_iter().chain(exact.iter().flat_map(ExactTrim::words));
         log(db, head.chain([id.as_ref()]).chain(fields.map(|field| -> &[u8] { field })));
@@ -151,7 +154,7 @@ fn xsetid(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     } else if added.is_some_and(|added| added < entries.len() as i64) {
         return Err(TOO_FEW_ADDED);
     }
-    edit(db, key, |Stream { entries, .. }, changes| {
+    edit(db, key, Event::XSetId, |Stream { entries, .. }, changes| {
         (entries.last_id, entries.added, *changes) = (id, added.unwrap_or(entries.added), 1);
         if max_deleted != Id::MIN {
             entries.max_deleted = max_deleted;

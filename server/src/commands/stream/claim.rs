@@ -6,7 +6,7 @@ use slotraft_proto::time::UnixMillis;
 use super::effects::Visit;
 use super::{CONSUMER, COUNT, GROUP, KEY, edit, ids, no_key_or_group, write_entries};
 use crate::command::*;
-use crate::keyspace::{Db, Mode};
+use crate::keyspace::{Db, Event, Mode};
 use crate::types::stream::{Delivery, Entries, Group, Id, Stream};
 
 const BAD_COUNT: CommandError = CommandError::fixed("ERR COUNT must be > 0");
@@ -46,7 +46,8 @@ fn xclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let mut visit = Visit::new(key, name, args.bytes()?, now);
     // The primary's clock may be ahead of this one.
     let latest = if matches!(db.mode(), Mode::Replay) { i64::MAX } else { now.0 };
-    let replied = edit(db, key, |Stream { entries, groups }, changes| {
+    db.raise_if_missing(key);
+    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
         let group = groups.get_mut(name).ok_or_else(|| no_key_or_group(key, name, ""))?;
         let mut claim = Claim::new(integer(&mut args, "min-idle-time", "XCLAIM")?, now);
         let ids = args.clone().map_while(|text| ids::exact(text).ok());
@@ -96,7 +97,8 @@ fn xautoclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
             return Err(CommandError::SYNTAX);
         }
     }
-    let replied = edit(db, key, |Stream { entries, groups }, changes| {
+    db.raise_if_missing(key);
+    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
         let group = groups.get_mut(name).ok_or_else(|| no_key_or_group(key, name, ""))?;
         let pending_from = |group: &Group, id| group.pending().range(id..).next().map(|it| *it.0);
         let mut cursor = pending_from(group, start);

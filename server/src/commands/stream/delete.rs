@@ -5,7 +5,7 @@ use slotraft_proto::number::parse_i64;
 use super::trim::{REFERENCES, take_references};
 use super::{GROUP, KEY, edit, ids, stream_of, write_each};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{References, Stream};
 
 const BAD_NUMIDS: CommandError =
@@ -39,7 +39,7 @@ fn xdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         Ok(ids) => ids,
         Err(error) => return db.inspect::<Stream>(key)?.map_or(Ok(reply.count(0)), |_| Err(error)),
     };
-    edit(db, key, |stream, deleted| {
+    edit(db, key, Event::XDel, |stream, deleted| {
         *deleted = ids.filter(|&id| stream.entries.delete(id)).count();
         Ok(reply.count(*deleted))
     })
@@ -70,6 +70,7 @@ pub const XACKDEL: Command = Command::new("xackdel", xackdel)
 
 fn xackdel(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, group) = (args.bytes()?, args.bytes()?);
+    db.raise_if_missing(key);
     delete(db, key, Some(group), args, reply)
 }
 
@@ -88,22 +89,31 @@ fn delete(
         return Ok(write_each(texts, reply, |_, reply| reply.integer(Fate::Unknown as i64)));
     }
     let ids = ids::all(texts)?;
-    edit(db, key, |Stream { entries, groups }, changes| {
-        Ok(write_each(ids, reply, |id, reply| {
-            let acknowledged = group.and_then(|name| Some(groups.get_mut(name)?.acknowledge(id)));
-            let fate = if acknowledged == Some(false) {
-                Fate::Unknown
-            } else if !references.release(id, groups, changes) {
-                Fate::StillNeeded
-            } else if entries.delete(id) || acknowledged.is_some() {
-                Fate::Deleted
-            } else {
-                Fate::Unknown
-            };
-            *changes += usize::from(acknowledged == Some(true) || matches!(fate, Fate::Deleted));
-            reply.integer(fate as i64)
-        }))
-    })
+    let (replied, shrank) =
+        edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
+            let len = entries.len();
+            let replied = write_each(ids, reply, |id, reply| {
+                let acknowledged =
+                    group.and_then(|name| Some(groups.get_mut(name)?.acknowledge(id)));
+                let fate = if acknowledged == Some(false) {
+                    Fate::Unknown
+                } else if !references.release(id, groups, changes) {
+                    Fate::StillNeeded
+                } else if entries.delete(id) || acknowledged.is_some() {
+                    Fate::Deleted
+                } else {
+                    Fate::Unknown
+                };
+                *changes +=
+                    usize::from(acknowledged == Some(true) || matches!(fate, Fate::Deleted));
+                reply.integer(fate as i64)
+            });
+            Ok((replied, entries.len() < len))
+        })?;
+    if shrank {
+        db.raise(Event::XDel, key);
+    }
+    Ok(replied)
 }
 
 /// The policy, and the arguments that are ids.

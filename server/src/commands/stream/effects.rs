@@ -3,7 +3,7 @@
 
 use slotraft_proto::time::UnixMillis;
 
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Delivery, Group, Id};
 
 /// A logged command of up to this many words is put together without an allocation.
@@ -96,6 +96,7 @@ impl<'a> Visit<'a> {
     pub fn log(&self, db: &mut Db<'_>) {
         let Visit { key, group, consumer, .. } = *self;
         if self.joined {
+            db.raise(Event::XGroupCreateConsumer, key);
             db.log_as(&[b"XGROUP", b"CREATECONSUMER", key, group, consumer]);
         }
         let alike = self.delivered.chunk_by(|(_, one), (_, other)| one == other);

@@ -3,7 +3,7 @@
 use super::effects::log_position;
 use super::{CONSUMER, GROUP, KEY, edit, ids, no_group, stream_of};
 use crate::command::*;
-use crate::keyspace::{Db, Mode};
+use crate::keyspace::{Db, Event, Mode};
 use crate::types::stream::{Entries, Group, Id, Stream};
 
 const NEEDS_KEY: CommandError = CommandError::fixed(
@@ -48,7 +48,7 @@ fn create(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     } else if args.len() > 3 {
         return Err(args.too_many());
     }
-    let position = edit(db, key, |Stream { entries, groups }, changes| {
+    let position = edit(db, key, Event::XGroupCreate, |Stream { entries, groups }, changes| {
         let (id, entries_read) = options.position(start, ids::exact, entries)?;
         if groups.contains_key(name) {
             return Err(TAKEN);
@@ -73,7 +73,7 @@ const SETID: Command = Command::new("xgroup|setid", setid)
 fn setid(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, start) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let options = Options::parse(db, args.clone(), false)?;
-    let position = edit_group(db, key, name, |group, entries, changes| {
+    let position = edit_group(db, key, name, Event::XGroupSetId, |group, entries, changes| {
         if args.len() > 2 {
             return Err(args.too_many());
         }
@@ -97,7 +97,7 @@ const DESTROY: Command = Command::new("xgroup|destroy", destroy)
 fn destroy(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name) = (args.bytes()?, args.bytes()?);
     stream_of(db.inspect(key)?).ok_or(NEEDS_KEY)?;
-    edit(db, key, |stream, removed| {
+    edit(db, key, Event::XGroupDestroy, |stream, removed| {
         *removed = stream.groups.remove(name).is_some().into();
         Ok(reply.count(*removed))
     })
@@ -114,7 +114,7 @@ const CREATECONSUMER: Command = Command::new("xgroup|createconsumer", createcons
 
 fn createconsumer(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, consumer, now) = (args.bytes()?, args.bytes()?, args.bytes()?, db.now());
-    edit_group(db, key, name, |group, _, created| {
+    edit_group(db, key, name, Event::XGroupCreateConsumer, |group, _, created| {
         *created = (group.consumer(consumer).is_none() && group.see(consumer, now)).into();
         Ok(reply.count(*created))
     })
@@ -131,7 +131,7 @@ const DELCONSUMER: Command = Command::new("xgroup|delconsumer", delconsumer)
 
 fn delconsumer(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, consumer) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    edit_group(db, key, name, |group, _, changes| {
+    edit_group(db, key, name, Event::XGroupDelConsumer, |group, _, changes| {
         let pending = group.remove_consumer(consumer);
         *changes = pending.is_some().into();
         Ok(reply.count(pending.unwrap_or(0)))
@@ -142,10 +142,11 @@ fn edit_group<R>(
     db: &mut Db<'_>,
     key: &[u8],
     name: &[u8],
+    event: Event,
     change: impl FnOnce(&mut Group, &Entries, &mut usize) -> Result<R, CommandError>,
 ) -> Result<R, CommandError> {
     stream_of(db.inspect(key)?).ok_or(NEEDS_KEY)?;
-    edit(db, key, |Stream { entries, groups }, changes| {
+    edit(db, key, event, |Stream { entries, groups }, changes| {
         change(groups.get_mut(name).ok_or_else(|| no_group(key, name))?, entries, changes)
     })
 }

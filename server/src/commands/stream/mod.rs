@@ -20,7 +20,7 @@ mod trim;
 use slotraft_proto::reply::Items;
 
 use crate::command::{Arg, CommandError, Family, Replied, Reply};
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Entry, Stream};
 use crate::types::{FormMut, View};
 
@@ -70,9 +70,10 @@ fn stream_of(view: Option<View<'_, Stream>>) -> Option<&Stream> {
 fn edit<R>(
     db: &mut Db<'_>,
     key: &[u8],
+    event: Event,
     change: impl FnOnce(&mut Stream, &mut usize) -> Result<R, CommandError>,
 ) -> Result<R, CommandError> {
-    db.edit(key, |edit| {
+    db.edit(key, event, |edit| {
         let FormMut::Large(stream) = edit.form() else { unreachable!("{NEVER_PACKED}") };
         let mut changes = 0;
         let result = change(stream, &mut changes);

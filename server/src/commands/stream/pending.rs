@@ -2,7 +2,7 @@
 
 use super::{CONSUMER, GROUP, KEY, edit, ids, no_key_or_group, stream_of, write_each};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Group, Id, Pending};
 
 pub const XACK: Command = Command::new("xack", xack)
@@ -16,7 +16,8 @@ pub const XACK: Command = Command::new("xack", xack)
 
 fn xack(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name) = (args.bytes()?, args.bytes()?);
-    edit(db, key, |stream, acknowledged| {
+    db.raise_if_missing(key);
+    edit(db, key, Event::Unnamed, |stream, acknowledged| {
         if let Some(group) = stream.groups.get_mut(name) {
             *acknowledged = ids::all(args)?.filter(|&id| group.acknowledge(id)).count();
         }

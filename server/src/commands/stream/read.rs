@@ -48,6 +48,8 @@ fn xread(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
         let after = resolve(id, stream)?;
         ready |= stream.is_some_and(|stream| stream.entries.has_any_after(after));
     }
+    // Redis looks each key up twice.
+    read.streams().for_each(|(key, _)| db.raise_if_missing(key));
     if !ready {
         let Some(timeout) = read.timeout else { return Ok(reply.null_array()) };
         // `$` and `+` mean what they did when the wait began.

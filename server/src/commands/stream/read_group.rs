@@ -8,7 +8,7 @@ use super::read::{BLOCK, Read, STREAMS, locate};
 use super::{CONSUMER, COUNT, GROUP, edit, ids, no_key_or_group, write_each, write_parts};
 use crate::blocking::Wait;
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Delivery, Entries, Entry, Group, Id, Stream};
 
 const NO_READER: CommandError = CommandError::fixed("ERR Missing GROUP option for XREADGROUP");
@@ -34,6 +34,7 @@ fn xreadgroup(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (name, consumer) = read.reader.ok_or(NO_READER)?;
     let mut ready_at = None;
     for (key, id) in read.streams() {
+        db.raise_if_missing(key);
         let at = with_group(db, key, name, |entries, group, _| {
             Ok(when_ready(&read, parse_start(id)?, entries, group, now))
         })?;
@@ -79,7 +80,7 @@ fn with_group<R>(
     name: &[u8],
     change: impl FnOnce(&Entries, &mut Group, &mut usize) -> Result<R, CommandError>,
 ) -> Result<R, CommandError> {
-    edit(db, key, |Stream { entries, groups }, changes| {
+    edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
         let missing = || no_key_or_group(key, name, " in XREADGROUP with GROUP option");
         change(entries, groups.get_mut(name).ok_or_else(missing)?, changes)
     })

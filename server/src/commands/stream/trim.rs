@@ -6,7 +6,7 @@ use super::effects::log;
 use super::{KEY, edit, ids, limit};
 use crate::command::*;
 use crate::config::Config;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Id, IdText, References, Threshold, Trim, Trimmed};
 
 const TWO_THRESHOLDS: CommandError = CommandError::fixed(
@@ -59,7 +59,7 @@ fn xtrim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return Err(NO_THRESHOLD);
     }
     let trim = options.finish(db.config())?.ok_or(NO_THRESHOLD)?;
-    let trimmed = edit(db, key, |stream, changes| {
+    let trimmed = edit(db, key, Event::XTrim, |stream, changes| {
         let trimmed = stream.trim(trim);
         *changes = trimmed.count;
         Ok(trimmed)

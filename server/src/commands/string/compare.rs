@@ -102,7 +102,7 @@ fn delex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if !matches!(args.len(), 0 | 2) {
         return Err(CommandError::arity(DELEX.name));
     }
-    let deletes = match db.peek(key) {
+    let deletes = match if args.is_empty() { db.peek(key) } else { db.get(key) } {
         None => false,
         Some(_) if args.is_empty() => true,
         entry => {

@@ -8,7 +8,7 @@ use slotraft_proto::number::parse_i64;
 
 use super::{store, string_of};
 use crate::command::*;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 pub const OVERFLOW: CommandError = CommandError::fixed("ERR increment or decrement would overflow");
 const DECREMENT_OVERFLOW: CommandError = CommandError::fixed("ERR decrement would overflow");
@@ -65,7 +65,7 @@ fn decrby(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 
 fn add(db: &mut Db<'_>, key: &[u8], increment: i64, reply: Reply<'_>) -> Outcome {
     let sum = stored_integer(db, key)?.checked_add(increment).ok_or(OVERFLOW)?;
-    db.set(key, itoa::Buffer::new().format(sum).as_bytes(), Expiry::Keep);
+    db.set(key, itoa::Buffer::new().format(sum).as_bytes(), Expiry::Keep, Event::IncrBy);
     Ok(reply.integer(sum))
 }
 
@@ -83,7 +83,7 @@ fn incrbyfloat(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome
     let old = stored_float(db, key)?;
     let increment = LongDouble::parse(args.bytes()?).ok_or(CommandError::NOT_FLOAT)?;
     let sum = old.checked_add(increment).ok_or(NOT_FINITE)?.to_string();
-    store(db, key, sum.as_bytes(), Expiry::Keep);
+    store(db, key, sum.as_bytes(), Expiry::Keep, Event::IncrByFloat);
     Ok(reply.bulk(sum))
 }
 

@@ -10,7 +10,7 @@ use super::incr::{stored_float, stored_integer};
 use super::options::{Lifetime, TIME_OR_PERSIST};
 use super::store;
 use crate::command::*;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 const INFINITE_INCREMENT: CommandError =
     CommandError::fixed("ERR BYFLOAT increment cannot be Infinity");
@@ -68,10 +68,14 @@ fn add<N: Number>(
         _ => upper,
     };
     let applied = new.checked_sub(old).ok_or(N::STEP_TOO_LARGE)?;
-    if options.enx && db.peek(key).is_some_and(|entry| entry.deadline().is_some()) {
+    let had_deadline = db.peek(key).is_some_and(|entry| entry.deadline().is_some());
+    if options.enx && had_deadline {
         expiry = Expiry::Keep;
     }
-    store(db, key, new.to_string().as_bytes(), expiry);
+    store(db, key, new.to_string().as_bytes(), expiry, N::EVENT);
+    if had_deadline && expiry == Expiry::Never {
+        db.raise(Event::Persist, key);
+    }
     Ok(answer(reply, new, applied))
 }
 
@@ -158,6 +162,7 @@ fn argument<N: Number>(name: &str, text: &[u8]) -> Result<N, CommandError> {
 /// What differs between counting in integers and in floats.
 trait Number: Copy + PartialOrd + ToString {
     const ZERO: Self;
+    const EVENT: Event;
     /// Completes "LBOUND is ...".
     const INVALID: &str;
     const STEP_TOO_LARGE: CommandError;
@@ -172,6 +177,7 @@ trait Number: Copy + PartialOrd + ToString {
 
 impl Number for i64 {
     const ZERO: i64 = 0;
+    const EVENT: Event = Event::IncrBy;
     const INVALID: &str = "not an integer or out of range";
     const STEP_TOO_LARGE: CommandError =
         CommandError::fixed("ERR applied increment would overflow");
@@ -203,6 +209,7 @@ impl Number for i64 {
 
 impl Number for LongDouble {
     const ZERO: LongDouble = LongDouble::ZERO;
+    const EVENT: Event = Event::IncrByFloat;
     const INVALID: &str = "not a valid float";
     const STEP_TOO_LARGE: CommandError =
         CommandError::fixed("ERR applied increment would be Infinity");

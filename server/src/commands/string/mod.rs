@@ -15,7 +15,7 @@ mod set;
 
 use super::key::deadline;
 use crate::command::{CommandError, Family};
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 use crate::table::Entry;
 use crate::value::ValueRef;
 
@@ -86,15 +86,16 @@ pub(super) fn pad(string: &mut Vec<u8>, len: usize) -> bool {
 }
 
 /// Stores a string and logs a `SET` without conditions, or deletes the key if its deadline is due.
-fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
+fn store(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry, event: Event) {
     if matches!(expiry, Expiry::At(deadline) if db.is_due(deadline)) {
         return deadline::delete(db, key);
     }
-    db.set(key, value, expiry);
+    db.set(key, value, expiry, event);
     match expiry {
         Expiry::Never => db.log_as(&[b"SET", key, value]),
         Expiry::Keep => db.log_as(&[b"SET", key, value, b"KEEPTTL"]),
         Expiry::At(deadline) => {
+            db.raise(Event::Expire, key);
             db.log_as(&[
                 b"SET",
                 key,

@@ -4,7 +4,7 @@
 use super::options::{Options, TIME_OR_KEEPTTL};
 use super::string_of;
 use crate::command::*;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 const BAD_KEY_COUNT: CommandError = CommandError::fixed("ERR invalid numkeys value");
 const TOO_FEW_PAIRS: CommandError = CommandError::fixed("ERR wrong number of key-value pairs");
@@ -91,14 +91,14 @@ fn msetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     match expiry {
         Expiry::Never | Expiry::Keep => pairs.set(db, expiry),
         Expiry::At(deadline) if db.is_due(deadline) => {
+            // Unlike `SET`, Redis stores these and lets them expire, which shows in its events.
+            pairs.set_timed(db, Expiry::Never);
             let mut entry: Vec<&[u8]> = vec![b"DEL"];
-            entry.extend(pairs.keys().filter(|key| db.remove(key)));
-            if entry.len() > 1 {
-                db.log_as(&entry);
-            }
+            entry.extend(pairs.keys().filter(|key| db.remove(key, Event::Expired)));
+            db.log_as(&entry);
         }
         Expiry::At(deadline) => {
-            pairs.set(db, expiry);
+            pairs.set_timed(db, expiry);
             let (mut count, mut time) = (itoa::Buffer::new(), itoa::Buffer::new());
             let mut entry = vec![b"MSETEX", count.format(pairs.count).as_bytes()];
             entry.extend(pairs.words());
@@ -139,10 +139,20 @@ impl<'a> Pairs<'a> {
         self.words().step_by(2)
     }
 
-    fn set(&self, db: &mut Db<'_>, expiry: Expiry) {
+    fn iter(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let mut words = self.words();
-        while let (Some(key), Some(value)) = (words.next(), words.next()) {
-            db.set(key, value, expiry);
+        std::iter::from_fn(move || words.next().zip(words.next()))
+    }
+
+    fn set(&self, db: &mut Db<'_>, expiry: Expiry) {
+        self.iter().for_each(|(key, value)| db.set(key, value, expiry, Event::Set));
+    }
+
+    /// Here Redis raises `expire` before `set`.
+    fn set_timed(&self, db: &mut Db<'_>, expiry: Expiry) {
+        for (key, value) in self.iter() {
+            db.set(key, value, expiry, Event::Expire);
+            db.raise(Event::Set, key);
         }
     }
 }

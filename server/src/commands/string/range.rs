@@ -3,7 +3,7 @@
 
 use super::{make_room, pad, string_of};
 use crate::command::*;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 
 const BAD_OFFSET: CommandError = CommandError::fixed("ERR offset is out of range");
 const TOO_LONG: CommandError =
@@ -70,7 +70,7 @@ fn append(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, suffix) = (args.bytes()?, args.bytes()?);
     let len = string_of(db.peek(key))?.map_or(0, <[u8]>::len);
     let end = checked_end(db, len, suffix)?;
-    db.edit_string(key, |value| {
+    db.edit_string(key, Event::Append, |value| {
         make_room(value, end);
         value.extend_from_slice(suffix);
     })?;
@@ -95,7 +95,7 @@ fn setrange(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     }
     let end = checked_end(db, offset, patch)?;
     let len = len.max(end);
-    db.edit_string(key, |value| {
+    db.edit_string(key, Event::SetRange, |value| {
         pad(value, len);
         value[offset..end].copy_from_slice(patch);
     })?;

@@ -5,7 +5,7 @@ use super::options::{Lifetime, Options, TIME_OR_KEEPTTL};
 use super::{store, string_of};
 use crate::command::*;
 use crate::commands::key::deadline::TimeForm;
-use crate::keyspace::{Db, Expiry};
+use crate::keyspace::{Db, Event, Expiry};
 
 const CONDITION: Arg =
     Arg::one_of("condition", &[Arg::token("NX"), Arg::token("XX"), IFEQ, IFNE, IFDEQ, IFDNE])
@@ -44,7 +44,7 @@ fn set(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return set_with(db, key, value, Options::parse(args)?, reply);
     }
     // The hot path: one lookup, and the log takes the request's own bytes.
-    db.set(key, value, Expiry::Never);
+    db.set(key, value, Expiry::Never, Event::Set);
     Ok(reply.ok())
 }
 
@@ -66,7 +66,7 @@ fn set_with(
         (false, false) => reply.null(),
     };
     if allowed {
-        store(db, key, value, expiry);
+        store(db, key, value, expiry, Event::Set);
     }
     Ok(replied)
 }
@@ -95,7 +95,7 @@ fn setnx(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, value) = (args.bytes()?, args.bytes()?);
     let is_new = db.peek(key).is_none();
     if is_new {
-        db.set(key, value, Expiry::Never);
+        db.set(key, value, Expiry::Never, Event::Set);
     }
     Ok(reply.integer(is_new.into()))
 }
@@ -135,6 +135,6 @@ fn set_timed(
 ) -> Outcome {
     let (key, time, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let expiry = Lifetime::Timed(form, time).expiry(db.now(), command)?;
-    store(db, key, value, expiry);
+    store(db, key, value, expiry, Event::Set);
     Ok(reply.ok())
 }

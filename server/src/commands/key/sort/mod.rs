@@ -17,7 +17,7 @@ use slotraft_proto::listpack::Element;
 use super::dump;
 use crate::command::*;
 use crate::commands::list::check_sizes;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Event};
 use crate::types::list::{self, List};
 use crate::types::set::Set;
 use crate::types::sorted_set::{End, SortedSet};
@@ -85,7 +85,7 @@ fn sort(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let mut stored = List::empty();
     Edit::<List>::new(&mut stored, db.config())
         .push(list::End::Right, results.iter().map(Vec::as_slice));
-    dump::store(db, destination, stored, None);
+    dump::store(db, destination, stored, None, Event::SortStore);
     Ok(reply.count(results.len()))
 }
 
