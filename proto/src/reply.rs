@@ -109,8 +109,9 @@ impl<'a> Reply<'a> {
         self.by_protocol(b"*-1\r\n", b"_\r\n")
     }
 
+    /// A reply that is already encoded.
     #[inline]
-    fn by_protocol(self, resp2: &[u8], resp3: &[u8]) -> Replied {
+    pub fn by_protocol(self, resp2: &[u8], resp3: &[u8]) -> Replied {
         match self.protocol {
             Protocol::Resp2 => self.raw(resp2),
             Protocol::Resp3 => self.raw(resp3),

@@ -22,6 +22,8 @@ pub struct Server {
     pub persistence: Persistence,
     pub stats: Stats,
     pub started: Instant,
+    /// `DEBUG SET-ACTIVE-EXPIRE 0`.
+    pub expiry_paused: std::sync::atomic::AtomicBool,
     /// Held by the shutdown in progress.
     pub stopping: tokio::sync::Mutex<()>,
     /// Present while that shutdown waits for replicas. Dropping it calls the shutdown off.
@@ -49,6 +51,7 @@ impl Server {
             persistence: Persistence::new(stats.total().changes),
             stats,
             started: Instant::now(),
+            expiry_paused: false.into(),
             stopping: tokio::sync::Mutex::new(()),
             shutdown_veto: parking_lot::Mutex::new(None),
             logging,

@@ -172,7 +172,8 @@ fn expire_forever(server: &Server) {
     let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
     loop {
         let config = server.settings.current();
-        let more = expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
+        let more = !server.expiry_paused.load(std::sync::atomic::Ordering::Relaxed)
+            && expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
         meter.absorb(&mut journal.tally);
         if !more {
             std::thread::sleep(EXPIRY_INTERVAL);

@@ -10,6 +10,7 @@ mod disk;
 mod driver;
 mod link;
 mod outbox;
+mod reload;
 mod snapshots;
 
 use std::io;

@@ -146,7 +146,7 @@ impl Format<Duration> for Millis {
 }
 
 /// One of a few words, listed in the order of Redis's error text.
-pub(super) struct Choice<T: 'static>(&'static [(&'static str, T)]);
+pub(super) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
 impl<T: Copy + PartialEq> Format<T> for Choice<T> {
     fn parse(&self, text: &str) -> Result<T, String> {

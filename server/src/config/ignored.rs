@@ -80,7 +80,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     live(&["dual-channel-replication-enabled"], "no"),
     live(&["dynamic-hz"], "yes"),
     startup(&["enable-debug-assert"], "no"),
-    startup(&["enable-debug-command"], "no"),
     startup(&["enable-module-command"], "no"),
     startup(&["enable-protected-configs"], "no"),
     live(&["extended-redis-compatibility"], "no"),

@@ -7,6 +7,7 @@
 //! To add a setting, add its entry to `table`. The [`Config`] field, the file, the flag, `CONFIG`
 //! and the row in `docs/configuration.md` all follow from that entry.
 
+mod choices;
 mod directive;
 #[cfg(test)]
 mod docs;
@@ -24,6 +25,7 @@ mod table;
 mod tests;
 mod unsupported;
 
+pub use choices::*;
 pub use error::{ConfigError, RewriteError, SetError};
 pub use events::EventFlags;
 pub use format::{BindAddress, LogLevel, SaveRule};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use slotraft_proto::aof::Fsync;
 
+use super::choices::*;
 use super::events::{EventFlags, EventLetters};
 use super::format::{
     Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
@@ -31,6 +32,8 @@ settings! {
     "bind" => bind: Vec<BindAddress> = "* -::*", Addresses, Startup;
     /// Serve only clients on the loopback interface.
     "protected-mode" => protected_mode: bool = "yes", YesNo, Live;
+    /// Who may use `DEBUG`: nobody, everybody, or clients on the loopback interface.
+    "enable-debug-command" => enable_debug_command: Allowed = "no", ALLOWED, Startup;
     /// How many connections may wait to be accepted.
     "tcp-backlog" => tcp_backlog: u32 = "511", Integer(0, INT), Startup;
     /// The quiet time after which TCP probes a client; 0 for never.

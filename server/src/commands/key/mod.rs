@@ -13,6 +13,7 @@ mod ttl;
 use crate::command::Family;
 
 pub(super) use expire::CONDITION;
+pub(super) use object::encoding_of;
 pub(super) use ttl::NO_DEADLINE;
 
 pub const FAMILY: Family = Family {

@@ -4,6 +4,7 @@ use slotraft_proto::number::parse_i64;
 
 use crate::command::*;
 use crate::keyspace::Db;
+use crate::table::Entry;
 use crate::value::{Packing, ValueRef};
 
 /// The longest string that Redis keeps in one allocation with its header.
@@ -27,7 +28,11 @@ const ENCODING: Command = Command::new("object|encoding", encoding)
     .args(&[Arg::key("key")]);
 
 fn encoding(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.bulk_or_null(db.get(args.bytes()?).map(|entry| match entry.value() {
+    Ok(reply.bulk_or_null(db.get(args.bytes()?).map(encoding_of)))
+}
+
+pub fn encoding_of(entry: &Entry) -> &'static str {
+    match entry.value() {
         ValueRef::String(bytes) if parse_i64(bytes).is_some() => "int",
         ValueRef::String(bytes) if bytes.len() <= MAX_EMBEDDED => "embstr",
         ValueRef::String(_) => "raw",
@@ -35,5 +40,5 @@ fn encoding(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         ValueRef::Packed(Packing::TimedHash, _) => "listpackex",
         ValueRef::Packed(..) => "listpack",
         ValueRef::Large(large) => large.encoding(),
-    })))
+    }
 }

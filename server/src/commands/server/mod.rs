@@ -2,6 +2,7 @@
 
 mod command;
 mod config;
+mod debug;
 mod info;
 mod replication;
 mod saving;
@@ -18,6 +19,7 @@ pub const FAMILY: Family = Family {
     commands: &[
         command::COMMAND,
         config::CONFIG,
+        debug::DEBUG,
         info::INFO,
         replication::ROLE,
         saving::SAVE,

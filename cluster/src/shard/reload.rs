@@ -1,0 +1,65 @@
+//! Rebuilding a running lone server's data from its own files, as a restart would.
+//!
+//! Every slot is closed meanwhile and the files are first brought up to the log's end, so the data
+//! comes back as it was, unless saving or replay has a fault. Showing such faults is what this is for.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, mpsc};
+
+use slotraft_proto::slot::Slot;
+
+use super::Shard;
+use super::disk::DiskJob;
+use super::driver::Aof;
+use crate::files::stop_on_failure;
+use crate::store::Access;
+
+/// These block. The caller must see to it that they take turns, with each other and with
+/// [`Shard::retire`].
+impl Shard {
+    /// Loads the snapshot file, which `save` must have replaced by then.
+    pub fn reload_snapshot(
+        self: &Arc<Self>,
+        save: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.while_closed(|| {
+            save()?;
+            let _turn = self.snapshot_turn.lock();
+            let mut file = File::open(self.options.dir.join(&self.options.snapshot_name))?;
+            stop_on_failure("loading the snapshot", self.store.load(&mut file));
+            Ok(())
+        })
+    }
+
+    pub fn reload_aof(self: &Arc<Self>) -> io::Result<()> {
+        let no_aof = || io::Error::other("there is no append only file while appendonly is off");
+        self.while_closed(|| {
+            if self.aof_status().needs_base {
+                self.rewrite_aof()?;
+            }
+            let _turn = self.snapshot_turn.lock();
+            if self.core.lock().aof != Aof::On {
+                return Err(no_aof());
+            }
+            let (sender, parts) = mpsc::channel();
+            self.queue_disk(DiskJob::OpenParts(sender));
+            let parts = parts.recv().map_err(|_| no_aof())?;
+            stop_on_failure("loading the AOF", parts.reload(self.end(), &*self.store));
+            Ok(())
+        })
+    }
+
+    fn while_closed(self: &Arc<Self>, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        if self.cluster.is_some() {
+            return Err(io::Error::other("a cluster node reloads its data only by restarting"));
+        }
+        let all = Slot::all().collect();
+        self.store.set_access(&all, Access::Closed, self.end());
+        self.seal();
+        let result = work();
+        self.store.set_access(&all, Access::Primary(self.tenure().epoch()), self.end());
+        self.announce_change();
+        result
+    }
+}
