@@ -78,7 +78,8 @@ impl Tenure {
         self.over.load(Acquire)
     }
 
-    fn outcome(&self, offset: Offset) -> Option<Result<(), Deposed>> {
+    /// `None` while `offset` may yet be committed.
+    pub fn outcome(&self, offset: Offset) -> Option<Result<(), Deposed>> {
         // In this order, so that the last commit of a tenure is never missed.
         let over = self.is_over();
         if self.committed() >= offset { Some(Ok(())) } else { over.then_some(Err(Deposed)) }

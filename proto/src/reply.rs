@@ -13,6 +13,15 @@ pub enum Protocol {
     Resp3,
 }
 
+impl Protocol {
+    pub fn version(self) -> i64 {
+        match self {
+            Protocol::Resp2 => 2,
+            Protocol::Resp3 => 3,
+        }
+    }
+}
+
 /// The place where one reply, or one element of a reply, is written.
 pub struct Reply<'a> {
     out: &'a mut Vec<u8>,
@@ -166,6 +175,18 @@ impl<'a> Reply<'a> {
 
     pub fn set(self, fill: impl FnOnce(&mut Items<'_>)) -> Replied {
         self.aggregate(b'~', 1, fill)
+    }
+
+    /// Something that RESP3 tells apart from the answers to commands, such as a message.
+    #[inline]
+    pub fn push(self, fill: impl FnOnce(&mut Items<'_>)) -> Replied {
+        self.aggregate(b'>', 1, fill)
+    }
+
+    /// Whole replies, one after another, as `SUBSCRIBE` gives one for each channel.
+    pub fn several(self, fill: impl FnOnce(&mut Items<'_>)) -> Replied {
+        fill(&mut Items { out: self.out, protocol: self.protocol, count: 0 });
+        Replied(())
     }
 
     /// `fill` writes keys and values in turn, usually through [`Items::field`].

@@ -8,6 +8,8 @@ use crate::keyspace::Location;
 /// Enough for cache misses to overlap, and few enough that what they load is still there when used.
 const MAX_REQUESTS: usize = 64;
 const KEPT_KEYS: usize = 1024;
+/// A longer request is timed by itself.
+const QUICK_REQUEST: usize = 4096;
 
 pub struct Batch {
     parser: Parser,
@@ -20,6 +22,7 @@ struct Plan {
     first_arg: usize,
     /// Its part of [`Batch::keys`].
     keys: (usize, usize),
+    is_repeated: bool,
 }
 
 /// A request that is ready to run.
@@ -75,6 +78,7 @@ impl Batch {
         self.keys.clear();
         self.keys.shrink_to(KEPT_KEYS);
         let size = self.parser.parse(input, MAX_REQUESTS)?;
+        let mut last_was_quick = false;
         for index in 0..self.parser.count() {
             let request = self.parser.request(index, input);
             let (command, first_arg) = match command::resolve(request) {
@@ -90,7 +94,14 @@ impl Batch {
                     self.keys.push(Location::of(key));
                 }
             }
-            self.plans.push(Ok(Plan { command, first_arg, keys: (first_key, self.keys.len()) }));
+            let is_quick = command.is_quick && request.encoded().len() <= QUICK_REQUEST;
+            if let Some(Ok(last)) = self.plans.last_mut() {
+                last.is_repeated =
+                    is_quick && last_was_quick && std::ptr::eq(last.command, command);
+            }
+            last_was_quick = is_quick;
+            let keys = (first_key, self.keys.len());
+            self.plans.push(Ok(Plan { command, first_arg, keys, is_repeated: false }));
         }
         Ok(size)
     }
@@ -106,10 +117,21 @@ impl Batch {
         self.plans.len()
     }
 
+    /// Whether a request is quick, and so is the next, which has the same command.
+    #[inline]
+    pub fn is_repeated(&self, index: usize) -> bool {
+        matches!(self.plans[index], Ok(Plan { is_repeated: true, .. }))
+    }
+
+    /// The command that a request names, even if it cannot run.
+    pub fn command(&self, index: usize, input: &[u8]) -> Option<&'static Command> {
+        command::named(self.parser.request(index, input))
+    }
+
     /// `input` must be what the batch was filled from.
     #[inline(always)]
     pub fn call<'a>(&'a self, index: usize, input: &'a [u8]) -> Result<Call<'a>, &'a CommandError> {
-        let &Plan { command, first_arg, keys: (start, end) } = self.plans[index].as_ref()?;
+        let &Plan { command, first_arg, keys: (start, end), .. } = self.plans[index].as_ref()?;
         let request = self.parser.request(index, input);
         Ok(Call { command, request, first_arg, keys: &self.keys[start..end] })
     }

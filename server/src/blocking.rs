@@ -19,8 +19,9 @@ use crate::command::{CommandError, Handler};
 use crate::keyspace::{Context, Db, Journal};
 use crate::value::Kind;
 
-/// The gauge of clients that wait, for keys or for replicas.
-pub const BLOCKED_CLIENTS: &str = "slotraft_blocked_clients";
+/// The reply to a wait that `CLIENT UNBLOCK` ends with an error.
+pub const UNBLOCKED: CommandError =
+    CommandError::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
 
 /// What a command that found nothing waits for.
 pub struct Wait {
@@ -92,6 +93,8 @@ impl Waiter {
 /// tenure nothing can be executed here, and waiters are sent back to try for themselves.
 #[cold]
 pub fn serve_waiters(context: Context<'_>, tenure: Option<&Arc<Tenure>>, journal: &mut Journal) {
+    // What a waiter changes is not this client's doing.
+    let author = std::mem::take(&mut journal.posts.author);
     while let Some((index, key)) = journal.ready.pop_front() {
         let mut passed = 0;
         while let Some(waiter) = context.keyspace.next_waiter(index, &key, passed) {
@@ -108,6 +111,7 @@ pub fn serve_waiters(context: Context<'_>, tenure: Option<&Arc<Tenure>>, journal
             if answer.is_some() { passed += 1 } else { db.remove_waiter(&waiter) }
         }
     }
+    journal.posts.author = author;
 }
 
 fn attempt(
@@ -133,22 +137,5 @@ fn attempt(
             });
         }
         _ => {}
-    }
-}
-
-/// Counts a client as blocked until it is answered or disconnects.
-pub struct Counted(metrics::Gauge);
-
-impl Counted {
-    pub fn start() -> Counted {
-        let gauge = metrics::gauge!(BLOCKED_CLIENTS);
-        gauge.increment(1);
-        Counted(gauge)
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.decrement(1);
     }
 }

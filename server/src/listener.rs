@@ -96,7 +96,7 @@ fn admit(
     workers: &[Arc<Worker>],
 ) -> io::Result<()> {
     let config = server.settings.current();
-    if let Some(refusal) = refusal(&config, peer, server.client_count()) {
+    if let Some(refusal) = refusal(&config, peer, server.clients.count()) {
         metrics::counter!("slotraft_connections_rejected_total").increment(1);
         return socket.write_all(refusal.as_bytes());
     }
@@ -107,8 +107,7 @@ fn admit(
     }
     metrics::counter!("slotraft_connections_total").increment(1);
     let worker = workers.iter().min_by_key(|worker| worker.load()).expect("there is a worker");
-    worker.adopt(server.clone(), socket, peer);
-    Ok(())
+    worker.adopt(server.clone(), socket, peer)
 }
 
 fn refusal(config: &Config, peer: SocketAddr, clients: usize) -> Option<&'static str> {

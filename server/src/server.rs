@@ -1,13 +1,15 @@
 //! What all threads of a running server share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use slotraft_cluster::{Cluster, Shard, Tuning};
 
+use crate::client::{Pause, Registry};
 use crate::config::{Config, SetError, Settings};
+use crate::diagnostics::Diagnostics;
 use crate::keyspace::Keyspace;
 use crate::logging::Logging;
 use crate::persistence::Persistence;
@@ -20,18 +22,19 @@ pub struct Server {
     /// `None` on a lone server.
     pub cluster: Option<Arc<Cluster>>,
     pub persistence: Persistence,
+    pub clients: Registry,
+    pub pause: Pause,
+    pub diagnostics: Diagnostics,
     pub stats: Stats,
     pub started: Instant,
     /// `DEBUG SET-ACTIVE-EXPIRE 0`.
-    pub expiry_paused: std::sync::atomic::AtomicBool,
+    pub expiry_paused: AtomicBool,
     /// Held by the shutdown in progress.
     pub stopping: tokio::sync::Mutex<()>,
     /// Present while that shutdown waits for replicas. Dropping it calls the shutdown off.
     pub shutdown_veto: parking_lot::Mutex<Option<tokio::sync::oneshot::Sender<()>>>,
     logging: Logging,
     config_version: AtomicU64,
-    clients: AtomicUsize,
-    last_client_id: AtomicU64,
 }
 
 impl Server {
@@ -56,8 +59,9 @@ impl Server {
             shutdown_veto: parking_lot::Mutex::new(None),
             logging,
             config_version: AtomicU64::new(0),
-            clients: AtomicUsize::new(0),
-            last_client_id: AtomicU64::new(0),
+            clients: Registry::default(),
+            pause: Pause::default(),
+            diagnostics: Diagnostics::default(),
         }
     }
 
@@ -69,6 +73,7 @@ impl Server {
         self.settings.set(pairs, |config| {
             self.logging.set_level(config.loglevel);
             self.shard.tune(tuning(config));
+            self.keyspace.hub.share_events(config.cluster_keyspace_events);
             crate::listener::make_room_for(config.maxclients);
             Ok(())
         })?;
@@ -87,20 +92,6 @@ impl Server {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             count => count,
         }
-    }
-
-    pub fn client_count(&self) -> usize {
-        self.clients.load(Relaxed)
-    }
-
-    /// Returns the new client's id.
-    pub fn client_connected(&self) -> u64 {
-        self.clients.fetch_add(1, Relaxed);
-        self.last_client_id.fetch_add(1, Relaxed) + 1
-    }
-
-    pub fn client_disconnected(&self) {
-        self.clients.fetch_sub(1, Relaxed);
     }
 }
 

@@ -13,8 +13,9 @@ use anyhow::Context;
 use slotraft_cluster::{Address, Cluster, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::chores;
 use crate::config::{Config, Settings};
-use crate::keyspace::{Journal, Keyspace, expire_due_keys};
+use crate::keyspace::Keyspace;
 use crate::listener::{Bound, accept_clients, make_room_for};
 use crate::logging::Logging;
 use crate::server::{Server, tuning};
@@ -25,7 +26,6 @@ use crate::worker::Worker;
 
 /// Set for the copy of the process that `daemonize` starts.
 const DAEMON_MARK: &str = "SLOTRAFT_DAEMON";
-const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
 const JOB_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs a server until a shutdown ends the process.
@@ -75,7 +75,9 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         (Shard::alone(options, tuning(&config), store)?, None)
     };
     tracing::info!("Loaded the data in {} ms", loading.elapsed().as_millis());
+    keyspace.hub.share_events(config.cluster_keyspace_events);
     if let Some((cluster, sockets)) = cluster.as_ref().zip(bus_sockets) {
+        keyspace.hub.start_relay(cluster)?;
         cluster.listen(sockets.listen()?)?;
         tracing::info!(
             "This is cluster node {}, with its bus on port {}",
@@ -87,8 +89,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard, cluster));
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
-    let expiring = server.clone();
-    std::thread::Builder::new().name("expiry".into()).spawn(move || expire_forever(&expiring))?;
+    chores::start(&server)?;
     if !config.pidfile.is_empty() {
         let path = config.dir.join(&config.pidfile);
         let written = std::fs::write(&path, format!("{}\n", std::process::id()));
@@ -110,9 +111,9 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
                 // Ignored, as Redis does: a closed terminal is no reason to stop.
                 _ = hang_up.recv() => {}
                 () = tokio::time::sleep(JOB_INTERVAL) => {
-server.stats.sample();
-server.start_due_jobs();
-}
+                    server.stats.sample();
+                    server.start_due_jobs();
+                }
             }
         }
     })
@@ -165,18 +166,5 @@ fn announce(settings: &Settings) {
     tracing::info!("Durability: {}", guarantees.durability);
     if let Some(failover) = guarantees.failover {
         tracing::info!("Failover: {failover}");
-    }
-}
-
-fn expire_forever(server: &Server) {
-    let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
-    loop {
-        let config = server.settings.current();
-        let more = !server.expiry_paused.load(std::sync::atomic::Ordering::Relaxed)
-            && expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
-        meter.absorb(&mut journal.tally);
-        if !more {
-            std::thread::sleep(EXPIRY_INTERVAL);
-        }
     }
 }

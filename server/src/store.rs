@@ -13,8 +13,10 @@ use crate::blocking::serve_waiters;
 use crate::command::{CommandError, Handler};
 use crate::config::Settings;
 use crate::keyspace::{Context, Db, Journal, Keyspace, Locks, Mode, now};
+use crate::pubsub::Origin;
 use crate::snapshot::{self, Snapshot};
 use crate::stats::Meter;
+use crate::tracking::Invalidations;
 use crate::transaction::Transaction;
 
 /// Above this the buffer for discarded replies is given back.
@@ -122,11 +124,19 @@ impl slotraft_cluster::Store for Store {
         replay.discarded.clear();
         replay.discarded.shrink_to(KEPT_CAPACITY);
         self.meter.absorb(&mut replay.journal.tally);
+        if !replay.journal.posts.is_empty() {
+            self.keyspace.hub.deliver(&mut replay.journal.posts, Origin::Replayed);
+        }
         Ok(())
     }
 
     fn load(&self, snapshot: &mut dyn Read) -> io::Result<Option<String>> {
-        snapshot::load(&self.keyspace, &self.settings.current(), snapshot)
+        let label = snapshot::load(&self.keyspace, &self.settings.current(), snapshot)?;
+        self.keyspace
+            .hub
+            .trackers
+            .deliver(Invalidations { flushed: true, ..Default::default() }, None);
+        Ok(label)
     }
 
     fn snapshot(&self, at_cut: &mut dyn FnMut()) -> Box<dyn slotraft_cluster::Snapshot + '_> {

@@ -56,6 +56,10 @@ impl Watches {
         self.keys.iter().map(|(_, key)| Location::of(key))
     }
 
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn have_changed(&self) -> bool {
         self.changed.load(Relaxed)
     }

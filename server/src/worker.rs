@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use slotraft_cluster::Lobby;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::client::Client;
+use crate::client::{Client, Closed};
 use crate::connection::Connection;
 use crate::keyspace::Location;
 use crate::server::Server;
-use crate::stats::Meter;
+use crate::stats::{Laps, Meter};
 
 pub struct Worker {
     runtime: Runtime,
     pub lobby: Arc<Lobby>,
-    pub meter: Arc<Meter>,
+    meter: Arc<Meter>,
     /// Keys that its connections are about to look up, with their databases.
     pub pooled_keys: Mutex<Vec<(Location, usize)>>,
     connections: AtomicUsize,
@@ -54,19 +54,21 @@ impl Worker {
         server: Arc<Server>,
         socket: std::net::TcpStream,
         peer: SocketAddr,
-    ) {
-        let (worker, id) = (self.clone(), server.client_connected());
+    ) -> io::Result<()> {
+        let (worker, handle) = (self.clone(), server.clients.add(peer, socket.local_addr()?));
         self.connections.fetch_add(1, Relaxed);
         self.runtime.spawn(async move {
             let served = async {
-                let client = Client::new(server.clone(), id, peer, socket.local_addr()?);
+                let client =
+                    Client::new(server.clone(), handle.clone(), Laps::new(worker.meter.clone()));
                 Connection::new(client, worker.clone(), socket.try_into()?).serve().await
             };
             if let Err(error) = served.await {
                 tracing::debug!("Closed the connection of {peer}: {error}");
             }
             worker.connections.fetch_sub(1, Relaxed);
-            server.client_disconnected();
+            server.clients.disconnect(&handle, handle.mailbox.closed().unwrap_or(Closed::Gone));
         });
+        Ok(())
     }
 }

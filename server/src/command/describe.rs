@@ -19,6 +19,7 @@ impl Command {
             ("hyperloglog", declared(Acl::HyperLogLog)),
             ("geo", declared(Acl::Geo)),
             ("stream", declared(Acl::Stream)),
+            ("pubsub", self.has(Flag::PubSub)),
             ("admin", declared(Acl::Admin) || self.has(Flag::Admin)),
             ("fast", self.has(Flag::Fast)),
             ("slow", !self.has(Flag::Fast)),
@@ -81,6 +82,7 @@ impl Flag {
             Flag::ReadOnly => "readonly",
             Flag::DenyOom => "denyoom",
             Flag::Admin => "admin",
+            Flag::PubSub => "pubsub",
             Flag::NoScript => "noscript",
             Flag::Blocking => "blocking",
             Flag::Loading => "loading",
@@ -106,6 +108,7 @@ impl KeyUse {
             KeyUse::Update => "update",
             KeyUse::Insert => "insert",
             KeyUse::Delete => "delete",
+            KeyUse::NotKey => "not_key",
             KeyUse::VariableFlags => "variable_flags",
         }
     }

@@ -2,6 +2,23 @@
 
 use std::borrow::Cow;
 
+const REFUSALS: &[&str] = &[
+    "ASK ",
+    "BUSY ",
+    "CLUSTERDOWN ",
+    "CROSSSLOT ",
+    "LOADING ",
+    "MISCONF ",
+    "MOVED ",
+    "NOREPLICAS ",
+    "OOM ",
+    "READONLY ",
+    "TRYAGAIN ",
+    "ERR wrong number of arguments",
+    "ERR Can't execute",
+    "ERR Command not allowed inside",
+];
+
 /// The text of an error reply, starting with its code.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -38,5 +55,15 @@ impl CommandError {
 
     pub fn text(&self) -> &str {
         &self.0
+    }
+
+    /// Its first word, such as `ERR`.
+    pub fn code(&self) -> &str {
+        self.0.split_once(' ').map_or("ERR", |(code, _)| code)
+    }
+
+    /// Whether it says that its command was not run at all.
+    pub fn is_refusal(&self) -> bool {
+        REFUSALS.iter().any(|start| self.0.starts_with(start))
     }
 }

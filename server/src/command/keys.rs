@@ -16,6 +16,8 @@ pub enum KeyUse {
     Update,
     Insert,
     Delete,
+    /// It only routes the command, as a shard channel does.
+    NotKey,
     VariableFlags,
 }
 

@@ -62,6 +62,15 @@ impl Command {
     }
 }
 
+/// What a request names, whatever else is wrong with it.
+pub fn named(request: Request<'_>) -> Option<&'static Command> {
+    let parent = find(request.name())?;
+    match request.arg(1).filter(|_| !parent.subcommands.is_empty()) {
+        Some(name) => parent.subcommand(name),
+        None => Some(parent),
+    }
+}
+
 /// The command or subcommand that a request with a valid number of arguments names, and how many of
 /// its arguments make up that name.
 #[inline(always)]

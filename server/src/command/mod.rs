@@ -17,7 +17,7 @@ use crate::keyspace::Db;
 pub use args::Args;
 pub use error::CommandError;
 pub use keys::{Find, KeySpec, KeyUse};
-pub use lookup::{find, resolve};
+pub use lookup::{find, named, resolve};
 pub use slotraft_proto::reply::{Replied, Reply};
 pub use syntax::{Arg, ArgKind};
 
@@ -59,6 +59,7 @@ pub enum Flag {
     ReadOnly,
     DenyOom,
     Admin,
+    PubSub,
     NoScript,
     /// It may wait without end, and is abandoned if its client disconnects.
     Blocking,
@@ -101,6 +102,10 @@ pub struct Command {
     pub since: &'static str,
     pub arity: Arity,
     pub flags: &'static [Flag],
+    /// A bit for each of the flags.
+    flag_bits: u32,
+    /// Whether its time depends only on the sizes of its request and its reply.
+    pub is_quick: bool,
     pub acl: &'static [Acl],
     pub keys: &'static [KeySpec],
     /// What one call does with its keys, for a command whose specs say `VariableFlags`.
@@ -145,6 +150,8 @@ impl Command {
             since: "1.0.0",
             arity: Arity::Exactly(1),
             flags: &[],
+            flag_bits: 0,
+            is_quick: false,
             acl: &[],
             keys: &[],
             key_uses: None,
@@ -167,7 +174,14 @@ impl Command {
     }
 
     pub const fn flags(self, flags: &'static [Flag]) -> Command {
-        Command { flags, ..self }
+        let (mut flag_bits, mut rest) = (0, flags);
+        while let [flag, others @ ..] = rest {
+            (flag_bits, rest) = (flag_bits | 1 << *flag as u32, others);
+        }
+        // Redis withholds the flag from SET, since it may have to free a large value. We do that elsewhere.
+        let is_quick =
+            flag_bits >> Flag::Fast as u32 & 1 == 1 || matches!(self.name.as_bytes(), b"set");
+        Command { flags, flag_bits, is_quick, ..self }
     }
 
     pub const fn acl(self, acl: &'static [Acl]) -> Command {
@@ -196,6 +210,6 @@ impl Command {
 
     #[inline]
     pub fn has(&self, flag: Flag) -> bool {
-        self.flags.contains(&flag)
+        self.flag_bits >> flag as u32 & 1 == 1
     }
 }

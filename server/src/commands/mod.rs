@@ -14,6 +14,7 @@ mod hash;
 mod hyperloglog;
 mod key;
 mod list;
+mod pubsub;
 mod sampling;
 mod server;
 mod set;
@@ -37,6 +38,7 @@ pub static FAMILIES: &[Family] = &[
     key::FAMILY,
     key::DATABASE_FAMILY,
     transaction::FAMILY,
+    pubsub::FAMILY,
     connection::FAMILY,
     cluster::FAMILY,
     server::FAMILY,

@@ -14,6 +14,11 @@ use slotraft_proto::number::parse_i64;
 pub(super) trait Format<T> {
     fn parse(&self, text: &str) -> Result<T, String>;
 
+    /// Gives a setting a new value, which for most replaces all of the old.
+    fn update(&self, value: &mut T, text: &str) -> Result<(), String> {
+        self.parse(text).map(|parsed| *value = parsed)
+    }
+
     /// The value as `CONFIG GET` gives it.
     fn show(&self, value: &T) -> String;
 

@@ -8,6 +8,7 @@
 //! and the row in `docs/configuration.md` all follow from that entry.
 
 mod choices;
+mod clients;
 mod directive;
 #[cfg(test)]
 mod docs;
@@ -26,6 +27,7 @@ mod tests;
 mod unsupported;
 
 pub use choices::*;
+pub use clients::{ClientClass, OutputLimit, OutputLimits};
 pub use error::{ConfigError, RewriteError, SetError};
 pub use events::EventFlags;
 pub use format::{BindAddress, LogLevel, SaveRule};

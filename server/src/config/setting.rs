@@ -57,7 +57,7 @@ macro_rules! settings {
                 change: Change::$change,
                 is_list: || Format::<$type>::is_list(&$format),
                 read: |config| $format.show(&config.$field),
-                write: |config, text| $format.parse(text).map(|value| config.$field = value),
+                write: |config, text| $format.update(&mut config.$field, text),
                 #[cfg(test)]
                 docs: super::docs::Row {
                     summary: $summary,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use slotraft_proto::aof::Fsync;
 
 use super::choices::*;
+use super::clients::{ByClass, BytesOrPercent, OutputLimits, Percentiles, Share};
 use super::events::{EventFlags, EventLetters};
 use super::format::{
     Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
@@ -52,6 +53,34 @@ settings! {
     "client-query-buffer-limit" => client_query_buffer_limit: usize = "1gb", Memory(MB, LONG), Live;
     /// Which keyspace events are published, and on which channels.
     "notify-keyspace-events" => notify_keyspace_events: EventFlags = "", EventLetters, Live;
+    /// Send each primary's keyspace events to subscribers on every node. Set it alike on all.
+    "cluster-keyspace-events" => cluster_keyspace_events: bool = "no", YesNo, Live;
+    /// How much unsent output disconnects a client: at once, or after a time. 0 is no limit.
+    "client-output-buffer-limit" => client_output_buffer_limit: OutputLimits
+        = "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60", ByClass, Live;
+    /// How much all clients' buffers may hold before the largest are disconnected; 0 for no limit.
+    "maxmemory-clients" => maxmemory_clients: Share = "0", BytesOrPercent, Live;
+    /// How many keys `CLIENT TRACKING` remembers readers for; 0 for no limit.
+    "tracking-table-max-keys" => tracking_table_max_keys: usize = "1000000", Integer(0, LONG), Live;
+
+    /// The microseconds from which a command enters the slow log; -1 for never.
+    "slowlog-log-slower-than" | "commandlog-execution-slower-than"
+        => slowlog_log_slower_than: i64 = "10000", Integer(-1, LONG), Live;
+    /// How many entries the slow log keeps.
+    "slowlog-max-len" | "commandlog-slow-execution-max-len"
+        => slowlog_max_len: usize = "128", Integer(0, LONG), Live;
+    /// How many of a command's arguments the slow log keeps.
+    "slowlog-entry-max-argc" => slowlog_entry_max_argc: usize = "32", Integer(2, INT), Live;
+    /// How much of each argument the slow log keeps.
+    "slowlog-entry-max-string-len"
+        => slowlog_entry_max_string_len: usize = "128", Memory(1, LONG), Live;
+    /// The delay from which `LATENCY` records an event; 0 for never.
+    "latency-monitor-threshold" => latency_monitor_threshold: Duration = "0", Millis(0, LONG), Live;
+    /// Show each command's percentiles in `INFO`.
+    "latency-tracking" => latency_tracking: bool = "yes", YesNo, Live;
+    /// Which percentiles those are.
+    "latency-tracking-info-percentiles"
+        => latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles, Live;
 
     /// The most fields that a hash keeps packed.
     "hash-max-listpack-entries" | "hash-max-ziplist-entries"
@@ -149,6 +178,14 @@ impl Config {
         match self.cluster_port {
             0 => self.port.saturating_add(BUS_PORT_OFFSET),
             port => port,
+        }
+    }
+
+    /// `maxmemory-clients` in bytes.
+    pub fn client_memory_limit(&self) -> usize {
+        match self.maxmemory_clients {
+            Share::Bytes(bytes) => bytes,
+            Share::Percent(percent) => 0 /*MAXMEM*/ / 100 * percent,
         }
     }
 

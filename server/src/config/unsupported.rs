@@ -32,7 +32,6 @@ pub(super) static UNSUPPORTED: &[Unsupported] = &[
     value(&["bind-source-addr"], "", "choosing the source of outgoing connections"),
     value(&["socket-mark-id"], "0", "marking sockets"),
     value(&["maxmemory"], "0", "a memory limit"),
-    value(&["maxmemory-clients"], "0", "a memory limit"),
     value(&["hash-seed"], "", "a fixed scan order"),
     value(&["import-mode"], "no", "suspending expiry"),
     action(&["loadmodule"], "loading modules"),

@@ -47,6 +47,8 @@ pub(super) enum Stop {
     Failed(CommandError),
     /// Its slot is locked for longer than a worker should wait.
     Contended,
+    /// `CLIENT PAUSE`.
+    Paused,
     /// This node may not serve the slot, or for a keyless command any slot, right now.
     Unavailable(Option<Slot>),
     Waits(Box<Deferred>),
@@ -84,6 +86,7 @@ impl<'a> Round<'a> {
         call: &Call<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Stop> {
+        self.screen(client, call)?;
         match call.command.handler {
             _ if client.transaction.is_some() && exec::is_queued(call) => {
                 self.queue(client, call, out)
@@ -102,9 +105,19 @@ impl<'a> Round<'a> {
         call: &Call<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Stop> {
+        (client.last_command, self.journal.posts.floor) = (Some(call.command), self.depends_on);
+        if call.command.has(Flag::PubSub)
+            && call.command.has(Flag::Fast)
+            && self.server.keyspace.hub.is_congested()
+        {
+            return Err(Stop::Contended);
+        }
         match call.command.handler {
             Handler::Client(handler) => {
-                Ok(handler(client, call.args(), Reply::new(out, client.protocol)).map(drop)?)
+                handler(client, call.args(), Reply::new(out, client.protocol))?;
+                self.journal.posts.append(&mut client.posts);
+                self.journal.no_touch = client.no_touch;
+                Ok(())
             }
             Handler::ClientData(handler) => {
                 self.run_locked(client, call, out, |client, db, reply| {
@@ -112,6 +125,9 @@ impl<'a> Round<'a> {
                 })
             }
             Handler::Waiting(_) => {
+                if call.command.has(Flag::PubSub) && !call.keys.is_empty() {
+                    self.check_route(client, call)?;
+                }
                 Err(Stop::Waits(Box::new(Deferred { calls: vec![(0, call.into())], frame: None })))
             }
             Handler::Exec => self.exec(client, out),
@@ -131,14 +147,14 @@ impl<'a> Round<'a> {
     ) -> Result<(), Stop> {
         self.check_one_slot(call.keys)?;
         let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
-        let context =
-            self.admit(client, locks.access(), call.keys, call.command.has(Flag::Write))?;
+        let context = self.admit_call(client, locks.access(), call)?;
         let (start, protocol) = (out.len(), client.protocol);
         let (mut outcome, logged);
         {
             let mut db = Db::new(context, locks, client.db, self.journal);
             outcome =
                 handler(client, &mut db, Reply::new(out, protocol)).map(drop).map_err(Stop::Failed);
+            db.attribute(client, call);
             logged = db.finish(call.request.encoded());
             if db.is_waiting() {
                 outcome = Err(block(&mut db, client, call, out.split_off(start)));
@@ -154,6 +170,27 @@ impl<'a> Round<'a> {
         let crosses =
             self.config.cluster_enabled && keys.iter().any(|key| key.slot != keys[0].slot);
         if crosses { Err(CROSS_SLOT) } else { Ok(()) }
+    }
+
+    /// Stops as running the command would, if this node is the wrong one for it.
+    pub(super) fn check_route(&self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
+        self.check_one_slot(call.keys)?;
+        let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
+        self.admit_call(client, locks.access(), call).map(drop)
+    }
+
+    /// A shard channel is served by every node of its shard.
+    #[inline(always)]
+    fn admit_call(
+        &self,
+        client: &Client,
+        access: Access,
+        call: &Call<'_>,
+    ) -> Result<Context<'a>, Stop> {
+        match access {
+            Access::Replica if call.command.has(Flag::PubSub) => Ok(self.context(Mode::Replica)),
+            _ => self.admit(client, access, call.keys, call.command.has(Flag::Write)),
+        }
     }
 
     /// Decides whether a command may run on slots that have this access, and in what circumstances.

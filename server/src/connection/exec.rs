@@ -4,10 +4,13 @@
 //! transaction is atomic here, on replicas and across a failover. Commands that take time and touch no key,
 //! such as `CONFIG SET`, run after the slots are unlocked, and their replies are put in their places.
 
+use std::time::Instant;
+
 use super::dispatch::{Deferred, Round, Stop};
 use crate::batch::Call;
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Reply};
+use crate::diagnostics::Source;
 use crate::keyspace::Db;
 use crate::transaction::{Transaction, Watches};
 
@@ -35,11 +38,9 @@ impl Round<'_> {
     ) -> Result<(), Stop> {
         if call.command.has(Flag::NoMulti) {
             return Err(NOT_ALLOWED.into());
-        } else if let Handler::Data(_) = call.command.handler {
+        } else if matches!(call.command.handler, Handler::Data(_)) || !call.keys.is_empty() {
             // Clients expect a redirect now, not only from `EXEC`.
-            self.check_one_slot(call.keys)?;
-            let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
-            self.admit(client, locks.access(), call.keys, call.command.has(Flag::Write))?;
+            self.check_route(client, call)?;
         }
         let transaction = client.transaction.as_mut().expect("only a transaction queues");
         if transaction.size > self.config.client_query_buffer_limit {
@@ -55,7 +56,9 @@ impl Round<'_> {
         let mut transaction =
             client.transaction.take().ok_or(CommandError::fixed("ERR EXEC without MULTI"))?;
         let watches = client.watches.take();
+        client.may_wait = false;
         let outcome = self.run_all(client, &transaction, watches.as_ref(), out);
+        client.may_wait = true;
         if let Err(Stop::Contended | Stop::Unavailable(_)) = outcome {
             transaction.executing = true;
             (client.transaction, client.watches) = (Some(transaction), watches);
@@ -97,6 +100,7 @@ impl Round<'_> {
             Reply::new(out, client.protocol).null_array();
         } else {
             Reply::new(out, client.protocol).array_header(transaction.calls.len());
+            let (config, mut started) = (self.config, Instant::now());
             db.transaction(|db| {
                 for owned in &transaction.calls {
                     let (call, mark) = (owned.borrow(), out.len());
@@ -106,12 +110,17 @@ impl Round<'_> {
                             db.step(client.db, call.request, |db| handler(db, call.args(), reply))
                         }
                         Handler::Client(handler) => handler(client, call.args(), reply),
+                        Handler::ClientData(handler) => handler(client, db, call.args(), reply),
                         _ => {
                             deferred.push((mark - start, owned.clone()));
                             continue;
                         }
                     };
+                    db.attribute(client, &call);
+                    client.show_monitors(&call, Source::Client);
+                    started = client.note_ran(&call, 1, started, config);
                     if let Err(error) = outcome {
+                        client.note_error(&call, &error);
                         out.truncate(mark);
                         Reply::new(out, client.protocol).error(error.text());
                     }

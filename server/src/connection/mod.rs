@@ -6,6 +6,8 @@
 mod dispatch;
 mod exec;
 mod redirect;
+mod round;
+mod screen;
 mod waiting;
 mod wire;
 
@@ -15,19 +17,18 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use slotraft_cluster::Offset;
-use slotraft_proto::reply::Reply;
 use tokio::net::TcpStream;
 
 use crate::batch::Batch;
 use crate::client::Client;
 use crate::command::CommandError;
 use crate::config::Config;
-use crate::keyspace::{Journal, now};
+use crate::keyspace::Journal;
 use crate::server::Server;
 use crate::worker::Worker;
-use dispatch::{Round, Stop};
+use dispatch::Stop;
 use redirect::Hold;
+use round::Halt;
 use waiting::Resumed;
 use wire::Wire;
 
@@ -55,7 +56,7 @@ impl Connection {
         let server = &client.server;
         let (version, config) = (server.config_version(), server.settings.current());
         Connection {
-            wire: Wire::new(socket, worker.lobby.clone(), server.shard.tenure()),
+            wire: Wire::new(socket, worker.lobby.clone(), &client),
             batch: Batch::new(config.proto_max_bulk_len),
             journal: Journal::default(),
             hold: None,
@@ -68,18 +69,19 @@ impl Connection {
     }
 
     pub async fn serve(mut self) -> io::Result<()> {
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        self.client.handle.mailbox.attach(&waker);
+        self.journal.posts.author = self.client.handle.id;
         while !self.client.closing && !self.wire.input_ended {
-            match self.config.0.timeout {
-                Duration::ZERO => self.receive().await?,
-                idle => Box::pin(self.receive_within(idle)).await?,
-            }
+            self.receive().await?;
             self.refresh_config();
             while !self.client.closing && !self.wire.unconsumed().is_empty() {
                 let size = self.fill_batch();
                 self.prefetch().await;
+                self.wire.collect_mail()?;
                 let mut next = 0;
-                while let Some(stop) = self.run_round(&mut next) {
-                    Box::pin(self.resolve(stop, &mut next)).await?;
+                while let Some(halt) = self.run_round(&mut next) {
+                    Box::pin(self.resolve(halt, &mut next)).await?;
                 }
                 self.wire.consume(size);
                 if size == 0 {
@@ -88,6 +90,7 @@ impl Connection {
             }
             self.hold = None;
         }
+        self.client.stop_listening();
         self.wire.flush().await
     }
 
@@ -108,21 +111,15 @@ impl Connection {
         .await
     }
 
-    /// A client that is still reading its replies is not idle.
-    async fn receive_within(&mut self, idle: Duration) -> io::Result<()> {
-        loop {
-            let unsent = self.wire.unsent();
-            match tokio::time::timeout(idle, self.receive()).await {
-                Err(_) if self.wire.unsent() != unsent && self.wire.unsent() > 0 => {}
-                received => return received?,
-            }
-        }
-    }
-
     fn fill_batch(&mut self) -> usize {
         let filled = self.batch.fill(self.wire.unconsumed());
         filled.unwrap_or_else(|error| {
-            self.fail(&CommandError::general(error));
+            round::fail(
+                &mut self.client,
+                None,
+                &CommandError::general(error),
+                &mut self.wire.output,
+            );
             self.client.closing = true;
             0
         })
@@ -145,103 +142,36 @@ impl Connection {
         }
     }
 
-    fn fail(&mut self, error: &CommandError) {
-        self.journal.tally.errors += 1;
-        self.client.note_failure();
-        Reply::new(&mut self.wire.output, self.client.protocol).error(error.text());
-    }
-
-    /// Runs the batch from `next` on, until it ends or a command cannot be answered at once.
-    fn run_round(&mut self, next: &mut usize) -> Option<Pause> {
-        if *next == self.batch.count() || self.client.closing {
-            return None;
-        } else if let Some(offset) =
-            self.wire.tenure.congestion().filter(|_| !self.wire.tenure.is_over())
-        {
-            return Some(Pause::Congested(offset));
-        }
-        let (first, start, unsent) = (*next, self.wire.output.len(), self.wire.unsent());
-        let Wire { tenure, input, consumed, output, bytes_read, .. } = &mut self.wire;
-        let mut round = Round {
-            server: &self.server,
-            config: &self.config.0,
-            leased: tenure.has_lease(),
-            tenure,
-            now: now(),
-            journal: &mut self.journal,
-            depends_on: Offset(0),
-            appended: false,
-        };
-        let mut pause = None;
-        while *next < self.batch.count() && !self.client.closing {
-            let mark = output.len();
-            if unsent + (mark - start) > MAX_UNSENT {
-                pause = Some(Pause::OutputFull);
-                break;
-            }
-            let call = match &self.resumed {
-                None => self.batch.call(*next, &input[*consumed..]),
-                Some(resumed) => Ok(resumed.waiter.call.borrow()),
-            };
-            let outcome = match call {
-                Ok(call) => round.run(&mut self.client, &call, output),
-                Err(error) => Err(Stop::Failed(error.clone())),
-            };
-            match outcome {
-                Ok(()) => {}
-                Err(Stop::Failed(error)) => {
-                    output.truncate(mark);
-                    round.journal.tally.errors += 1;
-                    self.client.note_failure();
-                    Reply::new(output, self.client.protocol).error(error.text());
-                }
-                Err(stop) => {
-                    pause = Some(Pause::Stopped(stop));
-                    break;
-                }
-            }
-            (*next, self.resumed) = (*next + 1, None);
-        }
-        let Round { depends_on, appended, .. } = round;
-        self.journal.tally.commands += (*next - first) as u64;
-        self.journal.tally.bytes_in += std::mem::take(bytes_read);
-        self.journal.tally.bytes_out += (output.len() - start) as u64;
-        self.worker.meter.absorb(&mut self.journal.tally);
-        self.wire.hold(start, depends_on);
-        if appended {
-            self.worker.lobby.appended();
-        }
-        pause
-    }
-
-    /// Waits out a pause, and moves `next` on if that answers the command.
-    async fn resolve(&mut self, pause: Pause, next: &mut usize) -> io::Result<()> {
-        let failure = match pause {
-            Pause::Congested(offset) => {
+    /// Waits out a halt, and moves `next` on if that answers the command.
+    async fn resolve(&mut self, halt: Halt, next: &mut usize) -> io::Result<()> {
+        let failure = match halt {
+            Halt::Congested(offset) => {
                 let (lobby, tenure) = (self.worker.lobby.clone(), self.wire.tenure.clone());
                 return self.wire.flushing(lobby.passed(&tenure, offset)).await.map(drop);
             }
-            Pause::OutputFull => return self.drain_output().await,
-            Pause::Stopped(Stop::Contended) => {
+            Halt::OutputFull => return self.drain_output().await,
+            Halt::Stopped(Stop::Contended) => {
                 return self.wire.flushing(tokio::time::sleep(CONTENDED_PAUSE)).await;
             }
-            Pause::Stopped(Stop::Unavailable(slot)) => match self.redirect(slot).await? {
+            Halt::Stopped(Stop::Paused) => return self.wait_out_pause().await,
+            Halt::Stopped(Stop::Unavailable(slot)) => match self.redirect(slot).await? {
                 None => return Ok(()),
                 failure => failure,
             },
-            Pause::Stopped(Stop::Waits(deferred)) => self.run_deferred(*deferred).await?.err(),
-            Pause::Stopped(Stop::Blocks(blocked)) => match self.block(*blocked).await? {
+            Halt::Stopped(Stop::Waits(deferred)) => self.run_deferred(*deferred).await?.err(),
+            Halt::Stopped(Stop::Blocks(blocked)) => match self.block(*blocked).await? {
                 None => return Ok(()),
                 Some(outcome) => outcome.err(),
             },
-            Pause::Stopped(Stop::Failed(error)) => Some(error),
+            Halt::Stopped(Stop::Failed(error)) => Some(error),
         };
         if let Some(error) = failure {
-            self.fail(&error);
+            let command = self.batch.command(*next, self.wire.unconsumed());
+            round::fail(&mut self.client, command, &error, &mut self.wire.output);
         }
+        self.client.end_command();
         (*next, self.resumed) = (*next + 1, None);
-        self.journal.tally.commands += 1;
-        self.worker.meter.absorb(&mut self.journal.tally);
+        self.count_commands(1);
         self.refresh_config();
         Ok(())
     }
@@ -259,13 +189,6 @@ impl Connection {
         })
         .await
     }
-}
-
-enum Pause {
-    /// Too much of the log is uncommitted.
-    Congested(Offset),
-    OutputFull,
-    Stopped(Stop),
 }
 
 /// Goes to the back of the worker's queue. `yield_now` would also wait for a poll of the sockets.

@@ -8,13 +8,15 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use slotraft_proto::reply::Reply;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::Connection;
 use super::dispatch::{Blocked, Deferred};
 use super::wire::Wire;
-use crate::blocking::{Answer, Counted, Waiter};
+use crate::blocking::{Answer, UNBLOCKED, Waiter};
+use crate::client::Unblock;
 use crate::command::{CommandError, Flag, Handler};
+use crate::diagnostics::Source;
 use crate::keyspace::{Keyspace, now};
 
 /// A blocking command that is being tried again, in place of the request that it came from.
@@ -40,6 +42,7 @@ impl Connection {
     ) -> io::Result<Result<(), CommandError>> {
         let Deferred { calls, frame } = deferred;
         let (mut replies, mut copied, limit) = (vec![], 0, self.config.0.client_query_buffer_limit);
+        let mut is_push = false;
         self.client.may_wait = frame.is_none();
         for (place, call) in &calls {
             replies.extend(frame.iter().flat_map(|frame| &frame[copied..*place]));
@@ -47,16 +50,28 @@ impl Connection {
             let Handler::Waiting(handler) = call.command.handler else {
                 unreachable!("only these are deferred")
             };
+            // Confirmations of subscriptions are pushes, which `CLIENT REPLY` does not stop.
+            is_push = frame.is_none() && call.command.has(Flag::PubSub);
+            let (blocks, started) = (call.command.has(Flag::Blocking), std::time::Instant::now());
+            self.wire.takes_mail = blocks && frame.is_none();
             let pending =
                 handler(&mut self.client, call.args(), Reply::new(&mut replies, protocol));
             // Only a wait ends with its client. Any other command runs to its end, whoever is listening.
-            let outcome = match call.command.has(Flag::Blocking) {
+            let outcome = match blocks {
                 true => unless_closed(&mut self.wire, limit, pending).await?,
                 false => regardless(&mut self.wire, pending).await,
             };
+            // Time spent blocked is not the command's.
+            let started = if blocks { std::time::Instant::now() } else { started };
+            self.client.show_monitors(&call, Source::Client);
+            self.client.note_ran(&call, 1, started, &self.config.0);
             match outcome {
-                Err(error) if frame.is_none() => return Ok(Err(error)),
+                Err(error) if frame.is_none() => {
+                    self.wire.takes_mail = true;
+                    return Ok(Err(error));
+                }
                 Err(error) => {
+                    self.client.note_error(&call, &error);
                     replies.truncate(mark);
                     Reply::new(&mut replies, protocol).error(error.text());
                 }
@@ -64,9 +79,24 @@ impl Connection {
             }
             copied = *place;
         }
-        self.wire.output.append(&mut replies);
-        self.wire.output.extend(frame.iter().flat_map(|frame| &frame[copied..]));
+        (self.client.may_wait, self.wire.takes_mail) = (true, true);
+        if std::mem::take(&mut self.client.mail_first) {
+            self.wire.collect_mail()?;
+        }
+        replies.extend(frame.iter().flat_map(|frame| &frame[copied..]));
+        if is_push || !self.client.is_muted() {
+            self.wire.output.append(&mut replies);
+        }
         Ok(Ok(()))
+    }
+
+    pub(super) async fn wait_out_pause(&mut self) -> io::Result<()> {
+        let (handle, limit) = (&self.client.handle, self.config.0.client_query_buffer_limit);
+        let paused = async {
+            let _blocked = handle.postponed();
+            self.server.pause.end().await;
+        };
+        unless_closed(&mut self.wire, limit, paused).await
     }
 
     /// Returns `None` if the command is to be tried again.
@@ -74,8 +104,8 @@ impl Connection {
         &mut self,
         blocked: Blocked,
     ) -> io::Result<Option<Result<(), CommandError>>> {
-        let Blocked { waiter, mut answer, timeout, retry_at, mut timeout_reply } = blocked;
-        let (keyspace, _counted) = (self.client.server.keyspace.clone(), Counted::start());
+        let Blocked { waiter, mut answer, timeout, retry_at, timeout_reply } = blocked;
+        let (keyspace, handle) = (self.server.keyspace.clone(), self.client.handle.clone());
         let first_deadline = Instant::now().checked_add(timeout).filter(|_| !timeout.is_zero());
         let deadline = self.resumed.take().map_or(first_deadline, |resumed| resumed.deadline);
         let until_retry = retry_at
@@ -84,14 +114,17 @@ impl Connection {
         self.hold = None;
 
         let queued = Queued(&keyspace, &waiter);
+        let mut unblocked = None;
         let answered = async {
-            if let Some(until) = deadline.into_iter().chain(retry_at).min() {
-                match timeout_at(until, &mut answer).await {
-                    Ok(answered) => return answered.ok(),
-                    // An answer that is being made right now still counts.
-                    Err(_) => waiter.send_back(),
-                }
+            let until = deadline.into_iter().chain(retry_at).min();
+            tokio::select! {
+                biased;
+                answered = &mut answer => return answered.ok(),
+                how = handle.unblocked() => unblocked = Some(how),
+                () = async { sleep_until(until.unwrap_or_else(Instant::now)).await }, if until.is_some() => {}
             }
+            // An answer that is being made right now still counts.
+            waiter.send_back();
             answer.await.ok()
         };
         let answered =
@@ -99,8 +132,10 @@ impl Connection {
                 .await?;
         let Some(Answer { reply, tenure, offset }) = answered else {
             drop(queued);
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                self.wire.output.append(&mut timeout_reply);
+            if unblocked == Some(Unblock::Error) {
+                return Ok(Some(Err(UNBLOCKED)));
+            } else if unblocked.is_some() || deadline.is_some_and(|it| Instant::now() >= it) {
+                self.answer(&timeout_reply);
                 return Ok(Some(Ok(())));
             }
             self.resumed = Some(Resumed { waiter, deadline });
@@ -111,7 +146,13 @@ impl Connection {
         self.wire.switch_to(tenure).await?;
         self.wire.hold(self.wire.output.len(), offset);
         self.client.last_write = self.client.last_write.max(offset);
-        Ok(Some(reply.map(|mut reply| self.wire.output.append(&mut reply))))
+        Ok(Some(reply.map(|reply| self.answer(&reply))))
+    }
+
+    fn answer(&mut self, reply: &[u8]) {
+        if !self.client.is_muted() {
+            self.wire.output.extend_from_slice(reply);
+        }
     }
 }
 

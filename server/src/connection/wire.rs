@@ -4,16 +4,22 @@ use std::collections::VecDeque;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use slotraft_cluster::{Lobby, Offset, Tenure};
+use slotraft_cluster::{Deposed, Lobby, Offset, Tenure};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
+
+use crate::client::{Client, Closed, Commit, Handle, Mail};
+use crate::server::Server;
 
 /// The least room offered to a read.
 const READ_SIZE: usize = 16 << 10;
 /// Above this a buffer is given back once it is empty.
 const KEPT_CAPACITY: usize = 256 << 10;
+/// With this much unsent, the output limit is checked at once instead of at the next inspection.
+const SIZEABLE_BACKLOG: usize = 32 << 10;
 
 pub(super) struct Wire {
     socket: TcpStream,
@@ -34,16 +40,22 @@ pub(super) struct Wire {
     /// From each place on, the output waits for that offset. Both ascend.
     holds: VecDeque<(usize, Offset)>,
     in_lobby: bool,
+
+    server: Arc<Server>,
+    handle: Arc<Handle>,
+    /// False while a reply is being made that mail must not overtake.
+    pub takes_mail: bool,
+    spare_mail: Mail,
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream, lobby: Arc<Lobby>, tenure: Arc<Tenure>) -> Wire {
+    pub fn new(socket: TcpStream, lobby: Arc<Lobby>, client: &Client) -> Wire {
         let (input, output, holds) = Default::default();
         let (consumed, sent) = (0, 0);
         Wire {
             socket,
             lobby,
-            tenure,
+            tenure: client.server.shard.tenure(),
             input,
             consumed,
             input_ended: false,
@@ -52,6 +64,10 @@ impl Wire {
             sent,
             holds,
             in_lobby: false,
+            server: client.server.clone(),
+            handle: client.handle.clone(),
+            takes_mail: true,
+            spare_mail: Mail::default(),
         }
     }
 
@@ -73,9 +89,12 @@ impl Wire {
 
     /// Replies from now on belong to `tenure`. Those held under another are settled first.
     pub async fn switch_to(&mut self, tenure: Arc<Tenure>) -> io::Result<()> {
-        if !Arc::ptr_eq(&tenure, &self.tenure) && !self.holds.is_empty() {
-            self.flush().await?;
-        }
+        std::future::poll_fn(|context| {
+            let _ = self.poll_flush(context)?;
+            let is_settled = self.holds.is_empty() || Arc::ptr_eq(&tenure, &self.tenure);
+            if is_settled { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
+        })
+        .await?;
         self.tenure = tenure;
         Ok(())
     }
@@ -88,11 +107,61 @@ impl Wire {
         }
     }
 
+    /// The offset that the latest output waits for, if any does.
+    #[inline]
+    pub fn held(&self) -> Offset {
+        self.holds.back().map_or(Offset(0), |&(_, offset)| offset)
+    }
+
+    /// Moves what others have sent the client to the output. It fails if they have closed the connection.
+    #[inline]
+    pub fn collect_mail(&mut self) -> io::Result<()> {
+        if self.handle.mailbox.has_news() && self.takes_mail { self.take_mail() } else { Ok(()) }
+    }
+
+    fn take_mail(&mut self) -> io::Result<()> {
+        let mut mail = std::mem::take(&mut self.spare_mail);
+        self.handle.mailbox.take(&mut mail).map_err(io::Error::other)?;
+        for (start, commit) in mail.holds.drain(..) {
+            self.hold_mail(self.output.len() + start, commit)?;
+        }
+        if self.output.is_empty() {
+            std::mem::swap(&mut self.output, &mut mail.bytes);
+        }
+        self.output.extend_from_slice(&mail.bytes);
+        mail.clear();
+        self.spare_mail = mail;
+        if self.unsent() > Handle::MAX_UNREAD_MAIL {
+            Err(self.close(Closed::Overflow))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Only one tenure is ever in force, so of two, one has its outcome already.
+    fn hold_mail(&mut self, start: usize, Commit { tenure, offset }: Commit) -> io::Result<()> {
+        if let Some(outcome) = tenure.outcome(offset) {
+            return outcome.map_err(deposed);
+        } else if !Arc::ptr_eq(&tenure, &self.tenure) {
+            self.tenure.outcome(self.held()).unwrap_or(Err(Deposed)).map_err(deposed)?;
+            self.holds.clear();
+            (self.tenure, self.in_lobby) = (tenure, false);
+        }
+        self.hold(start, offset);
+        Ok(())
+    }
+
+    fn close(&self, reason: Closed) -> io::Error {
+        self.handle.mailbox.close(reason);
+        io::Error::other(reason)
+    }
+
     /// Reads once. It only ever appends to `input`, so requests that were parsed stay where they are.
     #[inline]
     pub fn poll_read(&mut self, context: &mut Context<'_>, limit: usize) -> Poll<io::Result<()>> {
         if self.unconsumed().len() > limit {
             tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
+            metrics::counter!("slotraft_query_limit_disconnections_total").increment(1);
             return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
         }
         if self.input.capacity() - self.input.len() < READ_SIZE / 2 {
@@ -101,6 +170,8 @@ impl Wire {
         let size = ready!(pin!(self.socket.read_buf(&mut self.input)).poll(context))?;
         self.input_ended = size == 0;
         self.bytes_read += size as u64;
+        let read = &self.handle.traffic.read;
+        read.store(read.load(Relaxed) + size as u64, Relaxed);
         Poll::Ready(Ok(()))
     }
 
@@ -108,19 +179,35 @@ impl Wire {
     /// with replies still held: nobody knows their outcome, and closing the connection says so.
     #[inline]
     pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.collect_mail()?;
+        let flushed = self.poll_send(context)?;
+        let (traffic, unsent) = (&self.handle.traffic, self.unsent());
+        traffic.unsent.store(unsent, Relaxed);
+        traffic.unconsumed.store(self.unconsumed().len(), Relaxed);
+        traffic.buffers.store(self.input.capacity() + self.output.capacity(), Relaxed);
+        if unsent >= SIZEABLE_BACKLOG {
+            let limits = self.server.settings.current().client_output_buffer_limit;
+            self.handle.check_output(unsent, &limits).map_err(|reason| self.close(reason))?;
+        }
+        flushed.map(Ok)
+    }
+
+    #[inline]
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(&(_, offset)) = self.holds.front() {
             match self.lobby.poll(&self.tenure, offset, context.waker(), &mut self.in_lobby) {
                 Poll::Ready(Ok(())) => drop(self.holds.pop_front()),
-                Poll::Ready(Err(_)) => {
-                    return Poll::Ready(Err(io::Error::other("no longer the primary")));
-                }
+                Poll::Ready(Err(outcome)) => return Poll::Ready(Err(deposed(outcome))),
                 Poll::Pending => break,
             }
         }
         let released = self.holds.front().map_or(self.output.len(), |&(start, _)| start);
         while self.sent < released {
             let ready = &self.output[self.sent..released];
-            self.sent += ready!(Pin::new(&mut self.socket).poll_write(context, ready))?;
+            let size = ready!(Pin::new(&mut self.socket).poll_write(context, ready))?;
+            let written = &self.handle.traffic.written;
+            written.store(written.load(Relaxed) + size as u64, Relaxed);
+            self.sent += size;
         }
         let discarded = discard_front(&mut self.output, &mut self.sent);
         self.holds.iter_mut().for_each(|(start, _)| *start -= discarded);
@@ -140,6 +227,10 @@ impl Wire {
         })
         .await
     }
+}
+
+fn deposed(_: Deposed) -> io::Error {
+    io::Error::other("no longer the primary")
 }
 
 /// Drops the first `done` bytes once they are most of the buffer, which keeps the copying linear.

@@ -11,9 +11,12 @@ use slotraft_proto::time::UnixMillis;
 
 use super::events::Edited;
 use super::{Event, Journal, Keyspace, Locks, Shelf, SlotData, Timer};
+use crate::batch::Call;
 use crate::blocking::Wait;
+use crate::client::{Client, Commit};
 use crate::command::CommandError;
 use crate::config::Config;
+use crate::pubsub::Origin;
 use crate::table::{self, Entry, Place};
 use crate::value::{Kind, Value};
 
@@ -201,7 +204,7 @@ impl<'a> Db<'a> {
             (None, _) => {}
         }
         self.reindex(Timer::Key, found, key, old, new);
-        self.note_changes(found, 1);
+        self.note_changes(found, key, 1);
     }
 
     /// Changes a string in place, starting from an empty one if the key is missing.
@@ -269,7 +272,7 @@ impl<'a> Db<'a> {
         let old = entry.deadline();
         entry.set_deadline(deadline);
         self.reindex(Timer::Key, found, key, old, deadline);
-        self.note_changes(found, 1);
+        self.note_changes(found, key, 1);
         self.raise(if deadline.is_some() { Event::Expire } else { Event::Persist }, key);
         true
     }
@@ -280,7 +283,7 @@ impl<'a> Db<'a> {
         let Some(place) = found.place else { return false };
         let entry = self.take(found, place);
         self.keyspace.reclaimer.free_entry(entry);
-        self.note_changes(found, 1);
+        self.note_changes(found, key, 1);
         self.raise(event, key);
         true
     }
@@ -296,6 +299,34 @@ impl<'a> Db<'a> {
     #[inline(always)]
     pub fn finish(&mut self, request: &[u8]) -> (Offset, bool) {
         let Mode::Primary(shard) = self.mode else { return (Offset(0), false) };
+        let (offset, appended) = self.log(shard, request);
+        if !self.journal.posts.is_empty() {
+            self.deliver_posts(shard, offset);
+        }
+        (offset, appended)
+    }
+
+    #[inline(never)]
+    fn deliver_posts(&mut self, shard: &Shard, offset: Offset) {
+        let posts = &mut self.journal.posts;
+        let commit = Commit::pending(&shard.tenure(), offset.max(posts.floor));
+        self.keyspace.hub.deliver(posts, Origin::Executed(commit.as_ref()));
+    }
+
+    /// Call once a command has run for `client`, before the next. It takes what the command has published,
+    /// and has its reads tracked.
+    #[inline]
+    pub fn attribute(&mut self, client: &mut Client, call: &Call<'_>) {
+        if client.reads.are_remembered() {
+            self.remember_reads(&client.handle, call);
+        }
+        if !client.posts.is_empty() {
+            self.journal.posts.append(&mut client.posts);
+        }
+    }
+
+    #[inline(always)]
+    fn log(&mut self, shard: &Shard, request: &[u8]) -> (Offset, bool) {
         let verbatim = self.verbatim(request);
         if let Some(end) = self.journal.append(shard, self.index, verbatim) {
             self.locks.for_each(|data| data.last_write = end);
@@ -367,16 +398,17 @@ impl<'a> Db<'a> {
 
     #[inline]
     pub(super) fn note_edit(&mut self, edited: Edited, count: usize, key: &[u8], event: Event) {
-        self.note_changes(edited.found, count);
+        self.note_changes(edited.found, key, count);
         if self.raises_events {
             self.announce_edit(edited, key, &[event], &[]);
         }
     }
 
     #[inline]
-    pub(super) fn note_changes(&mut self, found: Found, count: usize) {
+    pub(super) fn note_changes(&mut self, found: Found, key: &[u8], count: usize) {
         self.count_changes(count);
         self.notify_observers(found);
+        self.invalidate(found, key, true);
     }
 
     #[inline]
@@ -456,6 +488,7 @@ impl<'a> Db<'a> {
         let found = Found { lock, hash, place: Some(place) };
         let entry = self.take(found, place);
         self.notify_observers(found);
+        self.invalidate(found, entry.key(), false);
         self.record(&[b"DEL", entry.key()]);
         self.raise(Event::Expired, entry.key());
         self.journal.tally.expired += 1;

@@ -137,9 +137,9 @@ impl Db<'_> {
         };
         let (name, mut digits) = (name.as_bytes(), itoa::Buffer::new());
         let index = digits.format(self.index).as_bytes();
-        let post = |family: &str, subject: &[u8], message: &[u8]| {
+        let mut post = |family: &str, subject: &[u8], message: &[u8]| {
             let channel = [b"__", family.as_bytes(), b"@", index, b"__:", subject].concat();
-            let _ = (channel, message);
+            self.journal.posts.push_event(&channel, message);
         };
         if flags.has('K') {
             post("keyspace", key, name);

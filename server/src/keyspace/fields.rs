@@ -87,7 +87,7 @@ impl Db<'_> {
     ) -> Result<R, CommandError> {
         let found = self.find_hash(key, names.clone());
         self.edit_found(found, key, change, |db, edited, count| {
-            db.note_changes(edited.found, count);
+            db.note_changes(edited.found, key, count);
             if db.raises_events() {
                 db.announce_edit(edited, key, events, &Vec::from_iter(names));
             }
@@ -107,7 +107,7 @@ impl Db<'_> {
         let (found, mut changed, mut outcome) = (self.find_hash(key, names), vec![], None);
         let change = |hash: &mut Edit<'_, Hash>| Ok(change(hash, &mut changed));
         let result = self.edit_found(found, key, change, |db, edited, count| {
-            db.note_changes(edited.found, count);
+            db.note_changes(edited.found, key, count);
             outcome = Some(edited);
         })?;
         if let Some(edited) = outcome.filter(|_| self.raises_events()) {
@@ -177,6 +177,7 @@ impl Db<'_> {
         let Some(edited) = outcome else { return };
         let names = Vec::from_iter(names.iter().map(Vec::as_slice));
         self.notify_observers(found);
+        self.invalidate(found, key, false);
         self.record(&[&[b"HDEL", key], &names[..]].concat());
         self.journal.tally.expired_fields += names.len() as u64;
         if self.raises_events() {

@@ -5,6 +5,7 @@ use slotraft_proto::request;
 
 use super::observers::Ready;
 use crate::blocking::Wait;
+use crate::pubsub::Posts;
 use crate::stats::Tally;
 
 /// Above this the buffer is given back after use.
@@ -14,6 +15,11 @@ const KEPT_CAPACITY: usize = 16 << 10;
 pub struct Journal {
     pub tally: Tally,
     pub ready: Ready,
+    pub posts: Posts,
+    /// A snapshot is being loaded, after which clients drop their whole caches.
+    pub is_loading: bool,
+    /// `CLIENT NO-TOUCH`.
+    pub no_touch: bool,
     /// What the command that has just run waits for.
     pub(super) wait: Option<Box<Wait>>,
     /// Commands that have the same effect wherever and whenever they are replayed.

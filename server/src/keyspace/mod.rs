@@ -13,12 +13,14 @@ mod fields;
 mod journal;
 mod observers;
 mod prefetch;
+mod readers;
 mod reclaim;
 mod shelf;
 mod transfer;
 mod whole;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -27,6 +29,7 @@ use slotraft_cluster::{Access, Offset};
 use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
 use slotraft_proto::time::UnixMillis;
 
+use crate::pubsub::Hub;
 use crate::snapshot::Capture;
 use crate::table;
 use reclaim::Reclaimer;
@@ -73,6 +76,8 @@ pub struct Keyspace {
     /// For each slot, a time before which none of its keys or fields expires.
     quiet_until: Box<[AtomicI64; SLOT_COUNT]>,
     pub capture: Mutex<Capture>,
+    /// Where changes are announced.
+    pub hub: Arc<Hub>,
     reclaimer: Reclaimer,
     databases: usize,
 }
@@ -104,6 +109,7 @@ impl Keyspace {
             roamer: Mutex::default(),
             quiet_until: per_slot(|| AtomicI64::new(i64::MAX)),
             capture: Mutex::default(),
+            hub: Arc::default(),
             reclaimer: Reclaimer::start(),
             databases,
         }
@@ -177,6 +183,7 @@ impl Keyspace {
             let access = if slots.contains(slot) { access } else { Access::Closed };
             if std::mem::replace(&mut data.access, access) != access {
                 data.dismiss_observers();
+                self.hub.trackers.deliver(data.take_readers(&self.hub.trackers, usize::MAX), None);
             }
         }
     }

@@ -6,6 +6,7 @@ use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
 
 use super::observers::Observers;
+use super::readers::Readers;
 use crate::table::{Deadlines, Entry, Place, Table};
 
 /// Everything behind one slot's lock. What every command reads comes first, to share a cache line.
@@ -23,6 +24,7 @@ pub struct SlotData {
     /// Whether the running snapshot has yet to finish this slot.
     pub unsaved: bool,
     pub(super) observers: Option<Box<Observers>>,
+    pub(super) readers: Option<Box<Readers>>,
 }
 
 #[derive(Default)]

@@ -36,7 +36,7 @@ impl Db<'_> {
         let found = self.find(key);
         let Some(place) = found.place else { return false };
         let entry = self.take(found, place);
-        self.note_changes(found, 1);
+        self.note_changes(found, key, 1);
         let (kind, expiry) = (entry.value().kind(), expiry_of(&entry));
         let replaced = self.in_database(database, |db| {
             let found = db.find(new_key);

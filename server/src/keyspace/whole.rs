@@ -149,6 +149,7 @@ impl Db<'_> {
             }
         });
         self.keyspace.capture.lock().note_swap(first, second);
+        self.invalidate_all();
         self.count_changes(1);
     }
 
@@ -168,6 +169,7 @@ impl Db<'_> {
             }
         });
         keyspace.reclaimer.free(garbage);
+        self.invalidate_all();
         self.count_changes(count);
     }
 }

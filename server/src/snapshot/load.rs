@@ -24,6 +24,7 @@ pub fn load(
 fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, ReadError> {
     let (keyspace, mut reader) = (context.keyspace, Reader::new(input)?);
     let (mut journal, mut label, mut string) = (Journal::default(), None, vec![]);
+    journal.is_loading = true;
     Db::new(context, keyspace.lock_all(), 0, &mut journal).flush_all();
     while let Some(item) = reader.next_item()? {
         let (Record { db, key, deadline, value_type }, source) = match item {

@@ -65,7 +65,7 @@ impl<'a> Member<'a> {
     /// Several client libraries cannot use an empty host.
     pub fn host(self, client: &Client) -> String {
         match self.address().host.as_str() {
-            "" => client.local.ip().to_canonical().to_string(),
+            "" => client.handle.local.ip().to_canonical().to_string(),
             host => host.to_owned(),
         }
     }

@@ -5,11 +5,9 @@ use slotraft_proto::reply::Protocol;
 
 use super::ALWAYS_ALLOWED;
 use super::client::connection_name;
-use crate::client::Client;
+use crate::client::{Client, DEFAULT_USER};
 use crate::command::*;
 use crate::commands::server::{REDIS_VERSION, mode};
-
-pub(super) const DEFAULT_USER: &str = "default";
 
 const BAD_VERSION: CommandError =
     CommandError::fixed("ERR Protocol version is not an integer or out of range");
@@ -62,27 +60,20 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     }
     user.map_or(Ok(()), log_in)?;
     if let Some(name) = name {
-        client.labels.name = name;
+        client.handle.profile.lock().labels.name = name;
     }
-    client.protocol = protocol;
+    client.set_protocol(protocol);
 
     let server = &client.server;
     Ok(reply.in_protocol(protocol).map(|map| {
         map.field("server").bulk("redis");
         map.field("version").bulk(REDIS_VERSION);
-        map.field("proto").integer(version_of(protocol));
-        map.field("id").integer(client.id as i64);
+        map.field("proto").integer(protocol.version());
+        map.field("id").integer(client.handle.id as i64);
         map.field("mode").bulk(mode(&server.settings.current()));
         map.field("role").bulk(if server.shard.view().is_replica() { "replica" } else { "master" });
         map.field("modules").array(|_| {});
     }))
-}
-
-pub(super) fn version_of(protocol: Protocol) -> i64 {
-    match protocol {
-        Protocol::Resp2 => 2,
-        Protocol::Resp3 => 3,
-    }
 }
 
 pub(super) const AUTH: Command = Command::on_client("auth", auth)

@@ -5,7 +5,7 @@ mod handshake;
 
 use slotraft_proto::reply::Protocol;
 
-use crate::client::Client;
+use crate::client::{Client, Replies};
 use crate::command::*;
 
 pub const FAMILY: Family = Family {
@@ -36,8 +36,11 @@ const PING: Command = Command::on_client("ping", ping)
     .tips(&["request_policy:all_shards", "response_policy:all_succeeded"])
     .args(&[Arg::string("message").optional()]);
 
-fn ping(_: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+fn ping(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     match (args.next(), args.next()) {
+        (message, None) if client.is_resp2_subscriber() => {
+            Ok(reply.bulks([b"pong", message.unwrap_or_default()]))
+        }
         (None, _) => Ok(reply.status("PONG")),
         (Some(message), None) => Ok(reply.bulk(message)),
         _ => Err(CommandError::arity(PING.name)),
@@ -83,18 +86,23 @@ fn quit(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     Ok(reply.ok())
 }
 
-const RESET: Command = Command::on_client("reset", reset)
-    .summary("Returns the connection to database 0 and RESP2, and drops its name and READONLY.")
+const RESET: Command = Command::waiting("reset", reset)
+    .summary("Makes the connection as it was when it opened, but for its library's labels.")
     .since("6.2.0")
     .flags(ALWAYS_ALLOWED)
     .acl(&[Acl::Connection]);
 
-fn reset(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
-    (client.db, client.protocol, client.accepts_lag) = (0, Protocol::Resp2, false);
+/// It waits for nothing, but messages that are on their way must come before its reply.
+fn reset<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    client.stop_listening();
     client.end_transaction();
+    client.set_protocol(Protocol::Resp2);
+    (client.db, client.accepts_lag, client.no_touch) = (0, false, false);
+    (client.replies, client.mail_first) = (Replies::On, true);
     // The library's labels stay: a pool resets a connection for the same library to use again.
-    client.labels.name.clear();
-    Ok(reply.status("RESET"))
+    let mut profile = client.handle.profile.lock();
+    (profile.labels.name, profile.no_evict) = (String::new(), false);
+    Box::pin(std::future::ready(Ok(reply.status("RESET"))))
 }
 
 const READONLY: Command = Command::on_client("readonly", readonly)

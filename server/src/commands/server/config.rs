@@ -74,6 +74,7 @@ const RESETSTAT: Command = Command::on_client("config|resetstat", resetstat)
     .tips(ON_ALL_NODES);
 
 fn resetstat(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    client.laps.flush();
     client.server.stats.reset();
     crate::metrics::reset_counters();
     Ok(reply.ok())

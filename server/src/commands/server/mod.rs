@@ -4,8 +4,10 @@ mod command;
 mod config;
 mod debug;
 mod info;
+mod latency;
 mod replication;
 mod saving;
+mod slowlog;
 mod wait;
 
 use std::time::{Duration, SystemTime};
@@ -29,7 +31,11 @@ pub const FAMILY: Family = Family {
         saving::SHUTDOWN,
         wait::WAIT,
         wait::WAITAOF,
+        slowlog::SLOWLOG,
+        slowlog::MONITOR,
+        latency::LATENCY,
         TIME,
+        LOLWUT,
     ],
 };
 
@@ -50,6 +56,20 @@ const TIME: Command = Command::on_client("time", time)
 fn time(_: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     let now = unix_time();
     Ok(reply.bulks([now.as_secs().to_string(), now.subsec_micros().to_string()]))
+}
+
+const LOLWUT: Command = Command::on_client("lolwut", lolwut)
+    .summary("Names the server and its version.")
+    .since("5.0.0")
+    .arity(Arity::AtLeast(1))
+    .flags(&[Flag::ReadOnly, Flag::Fast])
+    .args(&[Arg::integer("version").after("VERSION").optional()]);
+
+fn lolwut(_: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    if args.len() >= 2 && args.keyword("VERSION") {
+        args.integer()?;
+    }
+    Ok(reply.text(&format!("slotraft {}, Redis ver. {REDIS_VERSION}\n", env!("CARGO_PKG_VERSION"))))
 }
 
 fn unix_time() -> Duration {

@@ -10,12 +10,11 @@ use slotraft_cluster::{Offset, Summary};
 use slotraft_proto::number::parse_i64;
 use tokio::time::{Instant, timeout_at};
 
-use crate::blocking::Counted;
-use crate::client::Client;
+use crate::blocking::UNBLOCKED;
+use crate::client::{Client, Unblock};
 use crate::command::*;
 use crate::commands::blocking::timeout_millis;
 use crate::keyspace::now;
-use crate::server::Server;
 
 /// Replicas report eagerly only for a while after each request.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -60,7 +59,7 @@ fn wait<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pen
         let applied = |summary: &Summary| {
             summary.replicas.iter().filter(|(_, replica)| replica.applied >= write).count() as i64
         };
-        let summary = watch(server, deadline, |summary| Ok(applied(summary) >= wanted)).await?;
+        let summary = watch(client, deadline, |summary| Ok(applied(summary) >= wanted)).await?;
         Ok(reply.integer(applied(&summary)))
     })
 }
@@ -83,7 +82,7 @@ fn waitaof<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> 
         if server.shard.view().is_replica() {
             return Err(WAITAOF_ON_REPLICA);
         }
-        let summary = watch(server, deadline, |summary| {
+        let summary = watch(client, deadline, |summary| {
             if wanted_here > 0 && !server.settings.current().appendonly {
                 return Err(NO_AOF);
             }
@@ -115,13 +114,14 @@ fn deadline(client: &Client, args: &mut Args<'_>) -> Result<Option<Instant>, Com
 
 /// The first summary that is `enough`, or the one at the deadline.
 async fn watch(
-    server: &Server,
-    deadline: Option<Instant>,
+    client: &Client,
+    mut deadline: Option<Instant>,
     enough: impl Fn(&Summary) -> Result<bool, CommandError>,
 ) -> Result<Summary, CommandError> {
     // Subscribed before the first look, so that no change falls between the two.
-    let mut changes = server.shard.changes();
-    let (mut next_poll, mut blocked) = (Instant::now(), None);
+    let (server, mut changes) = (&client.server, client.server.shard.changes());
+    let (mut next_poll, mut unblocked) =
+        (Instant::now(), std::pin::pin!(client.handle.unblocked()));
     loop {
         let (summary, now) = (server.shard.summary(), Instant::now());
         if enough(&summary)? || deadline.is_some_and(|deadline| now >= deadline) {
@@ -129,11 +129,16 @@ async fn watch(
         } else if server.shard.view().is_replica() {
             return Err(DEMOTED);
         }
-        blocked.get_or_insert_with(Counted::start);
         if now >= next_poll {
             server.shard.poll_replicas();
             next_poll = now + POLL_INTERVAL;
         }
-        let _ = timeout_at(next_poll.min(deadline.unwrap_or(next_poll)), changes.changed()).await;
+        tokio::select! {
+            _ = timeout_at(next_poll.min(deadline.unwrap_or(next_poll)), changes.changed()) => {}
+            how = &mut unblocked => match how {
+                Unblock::Timeout => deadline = Some(now),
+                Unblock::Error => return Err(UNBLOCKED),
+            }
+        }
     }
 }

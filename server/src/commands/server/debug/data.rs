@@ -14,7 +14,7 @@ use super::off_worker;
 use crate::client::Client;
 use crate::command::*;
 use crate::commands::key::encoding_of;
-use crate::keyspace::{Context, Db, Expiry, Journal, Keyspace, Locks, Mode, now};
+use crate::keyspace::{Context, Db, Event, Expiry, Journal, Keyspace, Locks, Mode, now};
 use crate::server::Server;
 use crate::table::{self, Entry};
 
@@ -165,7 +165,7 @@ impl Population {
             }
             let mut db = Db::new(context, Locks::One(data), self.db, &mut journal);
             if db.peek(&key).is_none() {
-                db.set(&key, &value, Expiry::Never);
+                db.set(&key, &value, Expiry::Never, Event::Unnamed);
                 db.log_as(&[b"SET", &key, &value]);
             }
             db.finish(b"");

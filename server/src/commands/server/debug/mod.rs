@@ -75,7 +75,7 @@ fn debug<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pe
     let allowed = match client.server.settings.current().enable_debug_command {
         Allowed::Never => false,
         Allowed::Always => true,
-        Allowed::Locally => client.peer.ip().to_canonical().is_loopback(),
+        Allowed::Locally => client.handle.peer.ip().to_canonical().is_loopback(),
     };
     let named = ACTIONS.iter().find(|it| args.keyword(it.usage.split(' ').next().unwrap_or("")));
     match named.filter(|action| action.arguments.contains(&args.len())) {

@@ -3,6 +3,7 @@
 //! Every value is measured or is a fact about this server. A field of Redis's that we have no figure
 //! for is left out. Fields of our own start with `slotraft_`.
 
+mod commands;
 mod process;
 mod sections;
 
@@ -23,11 +24,14 @@ const SECTIONS: &[Section] = &[
     ("Stats", sections::stats),
     ("Replication", sections::replication),
     ("CPU", process::cpu),
+    ("Commandstats", commands::calls),
+    ("Errorstats", commands::errors),
+    ("Latencystats", commands::latencies),
     ("Cluster", sections::cluster),
     ("Keyspace", sections::keyspace),
 ];
-/// These differ in Redis only by sections that we do not have.
-const EVERY_SECTION: &[&str] = &["default", "all", "everything"];
+/// These are long, so they are given only if asked for.
+const NOT_BY_DEFAULT: &[&str] = &["Commandstats", "Latencystats"];
 
 pub(super) const INFO: Command = Command::waiting("info", info)
     .summary("Reports on the server, in all sections or in those named.")
@@ -39,8 +43,9 @@ pub(super) const INFO: Command = Command::waiting("info", info)
 
 fn info<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     let named = |name: &str| args.clone().any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let all = args.is_empty() || EVERY_SECTION.iter().any(|word| named(word));
-    let sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| all || named(title)));
+    let (all, default) = (named("all") || named("everything"), args.is_empty() || named("default"));
+    let is_wanted = |title| all || named(title) || (default && !NOT_BY_DEFAULT.contains(&title));
+    let sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| is_wanted(title)));
     let server = client.server.clone();
     // Counting keys waits for each slot's lock.
     Box::pin(async move { Ok(reply.text(&off_worker(move || report(&server, &sections)).await)) })

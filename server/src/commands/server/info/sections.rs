@@ -2,15 +2,17 @@
 
 use std::env::consts::{ARCH, OS};
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use slotraft_cluster::{Address, NodeId};
 
 use super::Report;
-use crate::blocking::BLOCKED_CLIENTS;
+use crate::client::Handle;
 use crate::commands::server::replication::Role;
 use crate::commands::server::{REDIS_VERSION, mode, unix_time};
 use crate::metrics;
 use crate::persistence::JobState;
+use crate::pubsub::Kind;
 use crate::server::Server;
 
 /// Tools notice a restart by this changing. It has the form of a node's id.
@@ -42,9 +44,17 @@ pub(super) fn server(server: &Server, report: &mut Report) {
 }
 
 pub(super) fn clients(server: &Server, report: &mut Report) {
-    report.field("connected_clients", server.client_count());
+    let clients = server.clients.all();
+    let count = |test: fn(&Handle) -> bool| clients.iter().filter(|client| test(client)).count();
+    let most = |size: fn(&Handle) -> usize| clients.iter().map(|it| size(it)).max().unwrap_or(0);
+    report.field("connected_clients", clients.len());
     report.field("maxclients", server.settings.current().maxclients);
-    report.field("blocked_clients", metrics::gauge(BLOCKED_CLIENTS));
+    report.field("client_recent_max_input_buffer", most(|it| it.traffic.unconsumed.load(Relaxed)));
+    report.field("client_recent_max_output_buffer", most(Handle::unsent));
+    report.field("blocked_clients", count(Handle::is_blocked));
+    report.field("tracking_clients", server.keyspace.hub.trackers.client_count());
+    report.field("pubsub_clients", count(Handle::is_subscriber));
+    report.field("watching_clients", count(|client| client.profile.lock().watched > 0));
 }
 
 pub(super) fn persistence(server: &Server, report: &mut Report) {
@@ -92,7 +102,23 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("expired_keys", total.expired);
     report.field("keyspace_hits", total.hits);
     report.field("keyspace_misses", total.misses);
+    let hub = &server.keyspace.hub;
+    let names = ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"];
+    for (name, kind) in names.into_iter().zip(Kind::ALL) {
+        report.field(name, hub.subscribers().names(kind).len());
+    }
+    report.field("tracking_total_keys", hub.trackers.keys.load(Relaxed));
+    report.field("tracking_total_items", hub.trackers.readers.load(Relaxed));
+    report.field("tracking_total_prefixes", hub.trackers.prefix_count());
     report.field("total_error_replies", total.errors);
+    for (name, counter) in [
+        ("evicted_clients", "slotraft_evicted_clients_total"),
+        ("client_query_buffer_limit_disconnections", "slotraft_query_limit_disconnections_total"),
+        ("client_output_buffer_limit_disconnections", "slotraft_output_limit_disconnections_total"),
+        ("slotraft_relayed_bytes", "slotraft_relayed_bytes_total"),
+    ] {
+        report.field(name, metrics::counter(counter));
+    }
     report.field("slotraft_offices_taken", metrics::counter("slotraft_offices_taken_total"));
 }
 

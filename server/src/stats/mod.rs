@@ -1,11 +1,17 @@
 //! Counts of what happens too often to share a counter: each thread keeps its own, and `INFO` adds
 //! them up. Rarer events go through the `metrics` crate.
 
+mod commands;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use commands::Ledger;
+
+pub use commands::{CommandStats, Laps};
 
 /// About how far back a rate looks.
 const RATE_WINDOW: Duration = Duration::from_secs(2);
@@ -42,13 +48,19 @@ impl Tally {
 /// One thread's running total, on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Meter(Mutex<Tally>);
+pub struct Meter(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    tally: Tally,
+    ledger: Ledger,
+}
 
 impl Meter {
     /// Moves `tally` into the total.
     #[inline]
     pub fn absorb(&self, tally: &mut Tally) {
-        self.0.lock().add(&std::mem::take(tally));
+        self.0.lock().tally.add(&std::mem::take(tally));
     }
 }
 
@@ -69,7 +81,14 @@ impl Stats {
     /// Everything since start-up or [`Self::reset`].
     pub fn total(&self) -> Tally {
         let mut total = Tally::default();
-        self.meters.lock().iter().for_each(|meter| total.add(&meter.0.lock()));
+        self.meters.lock().iter().for_each(|meter| total.add(&meter.0.lock().tally));
+        total
+    }
+
+    /// The same for each command and error.
+    pub fn ledger(&self) -> Ledger {
+        let mut total = Ledger::default();
+        self.meters.lock().iter().for_each(|meter| total.add(&meter.0.lock().ledger));
         total
     }
 
@@ -78,8 +97,9 @@ impl Stats {
         let mut samples = self.samples.lock();
         samples.clear();
         for meter in self.meters.lock().iter() {
-            let mut tally = meter.0.lock();
-            *tally = Tally { changes: tally.changes, ..Tally::default() };
+            let mut counts = meter.0.lock();
+            let tally = Tally { changes: counts.tally.changes, ..Tally::default() };
+            *counts = Counts { tally, ledger: Ledger::default() };
         }
     }
 

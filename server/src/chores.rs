@@ -1,0 +1,51 @@
+//! What a server does by the clock, on threads of its own, since all of it may wait for a slot.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{Builder, sleep};
+use std::time::{Duration, Instant};
+
+use crate::keyspace::{Journal, expire_due_keys};
+use crate::server::Server;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
+const LIMITS_INTERVAL: Duration = Duration::from_millis(100);
+/// Time limits are whole seconds, so clients are inspected only this often unless their memory is limited.
+const TURNS_PER_INSPECTION: u64 = 10;
+
+pub fn start(server: &Arc<Server>) -> io::Result<()> {
+    for (name, chore) in [("expiry", expire as fn(&Server)), ("limits", enforce_limits)] {
+        let server = server.clone();
+        Builder::new().name(name.into()).spawn(move || chore(&server))?;
+    }
+    Ok(())
+}
+
+fn expire(server: &Server) {
+    let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
+    loop {
+        let (config, started) = (server.settings.current(), Instant::now());
+        let is_paused = server.expiry_paused.load(Relaxed) || server.pause.current().is_some();
+        let more =
+            !is_paused && expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
+        meter.absorb(&mut journal.tally);
+        server.diagnostics.latency.observe("expire-cycle", started.elapsed(), &config);
+        if !more {
+            sleep(EXPIRY_INTERVAL);
+        }
+    }
+}
+
+fn enforce_limits(server: &Server) {
+    for turn in 0.. {
+        let config = server.settings.current();
+        if turn % TURNS_PER_INSPECTION == 0 || config.client_memory_limit() > 0 {
+            server.clients.inspect(&config, server.pause.current().is_some());
+        }
+        if let most @ 1.. = config.tracking_table_max_keys {
+            server.keyspace.limit_tracked_keys(most);
+        }
+        sleep(LIMITS_INTERVAL);
+    }
+}

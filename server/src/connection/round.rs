@@ -1,0 +1,168 @@
+//! One round: the commands of a batch that run back to back, with no wait between them.
+
+use std::time::Instant;
+
+use slotraft_cluster::Offset;
+use slotraft_proto::reply::Reply;
+
+use super::dispatch::{Round, Stop};
+use super::wire::Wire;
+use super::{Connection, MAX_UNSENT, exec};
+use crate::batch::Call;
+use crate::client::{Client, Commit};
+use crate::command::{Command, CommandError};
+use crate::config::Config;
+use crate::diagnostics::Source;
+use crate::keyspace::now;
+use crate::pubsub::Origin;
+
+/// A command whose reply is longer than this is timed by itself.
+const QUICK_REPLY: usize = 1024;
+
+/// Why a round ended before its batch.
+pub(super) enum Halt {
+    /// Too much of the log is uncommitted.
+    Congested(Offset),
+    OutputFull,
+    Stopped(Stop),
+}
+
+/// Reading the clock costs a tenth of a quick command, so a run of the same one is timed as a whole.
+struct Stopwatch {
+    since: Instant,
+    /// How many commands have ended since then. They are the same as the next.
+    unnoted: u32,
+}
+
+impl Connection {
+    /// Runs the batch from `next` on, until it ends or a command cannot be answered at once.
+    pub(super) fn run_round(&mut self, next: &mut usize) -> Option<Halt> {
+        if *next == self.batch.count() || self.client.closing {
+            return None;
+        } else if let Some(offset) =
+            self.wire.tenure.congestion().filter(|_| !self.wire.tenure.is_over())
+        {
+            return Some(Halt::Congested(offset));
+        }
+        let (first, start, unsent) = (*next, self.wire.output.len(), self.wire.unsent());
+        let (server, config, depends_on) = (&*self.server, &*self.config.0, self.wire.held());
+        let Wire { tenure, input, consumed, output, bytes_read, .. } = &mut self.wire;
+        let (client, journal, input) = (&mut self.client, &mut self.journal, &input[*consumed..]);
+        (journal.posts.floor, journal.no_touch) = (depends_on, client.no_touch);
+        let leased = tenure.has_lease();
+        let mut round = Round {
+            server,
+            config,
+            leased,
+            tenure,
+            now: now(),
+            journal,
+            depends_on,
+            appended: false,
+        };
+        let mut watch = Stopwatch { since: Instant::now(), unnoted: 0 };
+        let allows_runs = server.diagnostics.allows_runs(config) && self.resumed.is_none();
+        let mut halt = None;
+        while *next < self.batch.count() && !client.closing {
+            let mark = output.len();
+            let call = match &self.resumed {
+                None => self.batch.call(*next, input),
+                Some(resumed) => Ok(resumed.waiter.call.borrow()),
+            };
+            let outcome = match call {
+                Ok(call) => {
+                    let outcome = round.run(client, &call, output);
+                    if outcome.is_ok()
+                        && self.batch.is_repeated(*next)
+                        && allows_runs
+                        && client.is_steady()
+                        && output.len() - mark <= QUICK_REPLY
+                    {
+                        (*next, watch.unnoted) = (*next + 1, watch.unnoted + 1);
+                        continue;
+                    } else if self.resumed.is_none() {
+                        watch.note(client, &call, &outcome, config);
+                    }
+                    outcome
+                }
+                Err(error) => Err(Stop::Failed(error.clone())),
+            };
+            match outcome {
+                Ok(()) if client.is_muted() => output.truncate(mark),
+                Ok(()) => {}
+                Err(Stop::Failed(error)) => {
+                    output.truncate(mark);
+                    fail(client, self.batch.command(*next, input), &error, output);
+                }
+                Err(stop) => {
+                    halt = Some(Halt::Stopped(stop));
+                    break;
+                }
+            }
+            client.end_command();
+            (*next, self.resumed) = (*next + 1, None);
+            if unsent + (output.len() - start) > MAX_UNSENT {
+                halt = Some(Halt::OutputFull);
+                break;
+            }
+        }
+        let Round { depends_on, appended, journal, .. } = round;
+        if !journal.posts.is_empty() {
+            let commit = Commit::pending(tenure, depends_on);
+            server.keyspace.hub.deliver(&mut journal.posts, Origin::Executed(commit.as_ref()));
+        }
+        journal.tally.bytes_in += std::mem::take(bytes_read);
+        journal.tally.bytes_out += (output.len() - start) as u64;
+        self.count_commands(*next - first);
+        self.wire.hold(start, depends_on);
+        if appended {
+            self.worker.lobby.appended();
+        }
+        halt
+    }
+
+    pub(super) fn count_commands(&mut self, count: usize) {
+        self.journal.tally.commands += count as u64;
+        self.client.laps.absorb_with(&mut self.journal.tally);
+        self.client.show(count as u64);
+    }
+}
+
+impl Stopwatch {
+    fn note(
+        &mut self,
+        client: &mut Client,
+        call: &Call<'_>,
+        outcome: &Result<(), Stop>,
+        config: &Config,
+    ) {
+        client.last_command = Some(call.command);
+        let has_run = match outcome {
+            Ok(()) => client.transaction.is_none() || !exec::is_queued(call),
+            Err(Stop::Failed(error)) => !error.is_refusal(),
+            Err(Stop::Blocks(_)) => true,
+            Err(Stop::Waits(deferred)) => deferred.frame.is_some(),
+            Err(_) => false,
+        };
+        if has_run {
+            client.show_monitors(call, Source::Client);
+        }
+        if let count @ 1.. = std::mem::take(&mut self.unnoted) + u32::from(has_run) {
+            self.since = client.note_ran(call, count, self.since, config);
+        }
+    }
+}
+
+/// Answers a command, which may be unknown, with an error.
+pub(super) fn fail(
+    client: &mut Client,
+    command: Option<&'static Command>,
+    error: &CommandError,
+    out: &mut Vec<u8>,
+) {
+    client.laps.failed(command, error);
+    client.note_failure();
+    if !client.is_muted() {
+        Reply::new(out, client.protocol).error(error.text());
+    }
+}
