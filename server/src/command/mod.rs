@@ -102,8 +102,8 @@ pub struct Command {
     pub since: &'static str,
     pub arity: Arity,
     pub flags: &'static [Flag],
-    /// A bit for each of the flags.
-    flag_bits: u32,
+    /// A bit for each of the flags. [`Self::flags`] sets this and the next.
+    pub flag_bits: u32,
     /// Whether its time depends only on the sizes of its request and its reply.
     pub is_quick: bool,
     pub acl: &'static [Acl],
