@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use slotraft_cluster::{Access, Offset, Tenure};
-use slotraft_proto::reply::{Protocol, Reply};
+use slotraft_proto::reply::Reply;
 use slotraft_proto::request::OwnedRequest;
 use slotraft_proto::time::UnixMillis;
 use tokio::sync::oneshot;
 
 use crate::batch::OwnedCall;
+use crate::client::{Client, Handle};
 use crate::command::{CommandError, Handler};
 use crate::keyspace::{Context, Db, Journal};
 use crate::value::Kind;
@@ -57,7 +58,7 @@ pub struct Waiter {
     pub keys: Vec<Box<[u8]>>,
     pub mourns: bool,
     kind: Kind,
-    protocol: Protocol,
+    client: Arc<Handle>,
     /// Whoever takes this ends the wait. Dropping it tells the client to run its command again.
     answer: Mutex<Option<oneshot::Sender<Answer>>>,
 }
@@ -72,15 +73,15 @@ pub struct Answer {
 impl Waiter {
     pub fn new(
         mut call: OwnedCall,
-        db: usize,
-        protocol: Protocol,
+        client: &Client,
         wait: Wait,
     ) -> (Arc<Waiter>, oneshot::Receiver<Answer>) {
         let (Wait { keys, kind, mourns, request, .. }, (sender, receiver)) =
             (wait, oneshot::channel());
         call.request = request.unwrap_or(call.request);
         let answer = Mutex::new(Some(sender));
-        (Arc::new(Waiter { call, db, keys, mourns, kind, protocol, answer }), receiver)
+        let (db, client) = (client.db, client.handle.clone());
+        (Arc::new(Waiter { call, db, keys, mourns, kind, client, answer }), receiver)
     }
 
     /// Ends the wait without an answer, unless one has been given.
@@ -105,8 +106,10 @@ pub fn serve_waiters(context: Context<'_>, tenure: Option<&Arc<Tenure>>, journal
             let offered = waiter.mourns || db.kind_of(&key) == Some(waiter.kind);
             match tenure {
                 _ if !offered || answer.is_none() => {}
-                Some(tenure) => attempt(&mut db, &waiter, tenure, &mut answer),
-                None => *answer = None,
+                Some(tenure) if waiter.client.mailbox.closed().is_none() => {
+                    attempt(&mut db, &waiter, tenure, &mut answer);
+                }
+                _ => *answer = None,
             }
             if answer.is_some() { passed += 1 } else { db.remove_waiter(&waiter) }
         }
@@ -124,7 +127,7 @@ fn attempt(
     let Handler::Data(handler) = call.command.handler else {
         unreachable!("only a data handler can wait")
     };
-    let outcome = handler(db, call.args(), Reply::new(&mut reply, waiter.protocol));
+    let outcome = handler(db, call.args(), Reply::new(&mut reply, waiter.client.protocol()));
     let (offset, _) = db.finish(call.request.encoded());
     match (db.take_wait(), answer.take()) {
         (Some(Wait { retry_at: None, .. }), sender) => *answer = sender,

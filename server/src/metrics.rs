@@ -1,7 +1,7 @@
-//! Where the `metrics` crate's counters and gauges are kept, for `INFO` to read.
+//! Where the `metrics` crate's counters are kept, for `INFO` to read.
 //!
-//! Each use of `counter!` or `gauge!` looks its name up under one lock, so they are for rare events.
-//! What every command counts is in `stats`. Labels are not told apart, and histograms are dropped.
+//! Each use of `counter!` looks its name up under one lock, so they are for rare events.
+//! What every command counts is in `stats`. Labels are not told apart, and all but counters is dropped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +11,6 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, U
 use parking_lot::Mutex;
 
 static COUNTERS: Cells = Cells::new();
-/// These hold the bits of an `f64`.
-static GAUGES: Cells = Cells::new();
 
 /// Starts recording. Whatever was counted earlier is lost.
 pub fn install() {
@@ -21,10 +19,6 @@ pub fn install() {
 
 pub fn counter(name: &str) -> u64 {
     COUNTERS.read(name)
-}
-
-pub fn gauge(name: &str) -> f64 {
-    f64::from_bits(GAUGES.read(name))
 }
 
 pub fn reset_counters() {
@@ -54,8 +48,8 @@ impl metrics::Recorder for Recorder {
         Counter::from_arc(COUNTERS.cell(key))
     }
 
-    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(GAUGES.cell(key))
+    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::noop()
     }
 
     fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {

@@ -17,6 +17,7 @@ const REFUSALS: &[&str] = &[
     "ERR wrong number of arguments",
     "ERR Can't execute",
     "ERR Command not allowed inside",
+    "ERR Replica can't",
 ];
 
 /// The text of an error reply, starting with its code.

@@ -247,7 +247,7 @@ impl<'a> Round<'a> {
 #[cold]
 fn block(db: &mut Db<'_>, client: &Client, call: &Call<'_>, timeout_reply: Vec<u8>) -> Stop {
     let wait @ Wait { timeout, retry_at, .. } = db.take_wait().expect("the command waits");
-    let (waiter, answer) = Waiter::new(call.into(), client.db, client.protocol, wait);
+    let (waiter, answer) = Waiter::new(call.into(), client, wait);
     db.add_waiter(&waiter);
     Stop::Blocks(Box::new(Blocked { waiter, answer, timeout, retry_at, timeout_reply }))
 }

@@ -138,6 +138,7 @@ impl Connection {
                 self.answer(&timeout_reply);
                 return Ok(Some(Ok(())));
             }
+            self.wire.collect_mail()?;
             self.resumed = Some(Resumed { waiter, deadline });
             return Ok(None);
         };

@@ -175,7 +175,7 @@ fn command_with_keys(request: Request<'_>) -> Result<(&'static Command, usize), 
     if let Some(name) = request.arg(1).filter(|_| !command.subcommands.is_empty()) {
         command = command.subcommand(name).ok_or(UNKNOWN)?;
     }
-    if command.keys.is_empty() {
+    if command.keys.iter().all(|spec| spec.uses.contains(&KeyUse::NotKey)) {
         return Err(KEYLESS);
     }
     resolve(request).map_err(|_| BAD_ARITY)
