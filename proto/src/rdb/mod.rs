@@ -1,4 +1,4 @@
-//! The RDB snapshot format. We write version 11, which Redis and Valkey both read, unless the data needs 12.
+//! The RDB snapshot format. We write version 11, which Redis and Valkey both read, unless the data needs more.
 
 mod lzf;
 pub mod payload;
@@ -38,6 +38,8 @@ impl ValueType {
     pub const VALKEY_HASH_2: Self = Self(22);
     pub const HASH_METADATA: Self = Self(24);
     pub const HASH_LISTPACK_EX: Self = Self(25);
+    pub const STREAM_LISTPACKS_4: Self = Self(26);
+    pub const STREAM_LISTPACKS_5: Self = Self(27);
 }
 
 /// Marks a node of a list as a listpack, rather than one large element.

@@ -7,6 +7,7 @@ use super::{CRC64, Encoder, LATEST_REDIS_VERSION, VALKEY_VERSION, ValueType, Ver
 pub fn seal(value_type: ValueType, save: impl FnOnce(&mut Encoder)) -> Encoder {
     let version = match value_type {
         ValueType::HASH_METADATA | ValueType::HASH_LISTPACK_EX => Version::Twelve,
+        ValueType::STREAM_LISTPACKS_5 => Version::Fourteen,
         _ => Version::Eleven,
     };
     let mut out = Encoder::default();

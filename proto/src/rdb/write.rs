@@ -77,6 +77,8 @@ pub enum Version {
     Eleven = 11,
     /// Adds the deadlines of hash fields. Valkey does not read it.
     Twelve = 12,
+    /// Adds idempotent producers and released entries to streams. It is Redis 8.8's.
+    Fourteen = 14,
 }
 
 /// Puts the header before records and the checksum after them.

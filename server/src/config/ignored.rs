@@ -149,8 +149,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     startup(&["server-cpulist", "server_cpulist"], ""),
     startup(&["set-proc-title"], "yes"),
     live(&["slot-migration-max-failover-repl-bytes"], "0"),
-    live(&["stream-idmp-duration"], "100"),
-    live(&["stream-idmp-maxsize"], "100"),
     startup(&["supervised"], "no"),
     startup(&["syslog-enabled"], "no"),
     startup(&["syslog-facility"], "local0"),

@@ -94,6 +94,10 @@ settings! {
     "stream-node-max-bytes" => stream_node_max_bytes: usize = "4096", Memory(0, LONG), Live;
     /// The number of entries at which a stream starts a new node; 0 for no limit.
     "stream-node-max-entries" => stream_node_max_entries: usize = "100", Integer(0, LONG), Live;
+    /// For how many seconds a new stream remembers an idempotent producer's message.
+    "stream-idmp-duration" => stream_idmp_duration: u64 = "100", Integer(1, 86_400), Live;
+    /// How many messages of each idempotent producer a new stream remembers.
+    "stream-idmp-maxsize" => stream_idmp_maxsize: u64 = "100", Integer(1, 10_000), Live;
 
     /// The folder for all data. It must exist.
     "dir" => dir: PathBuf = ".", Folder, Protected;

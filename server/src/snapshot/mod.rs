@@ -87,6 +87,9 @@ impl Snapshot<'_> {
                 version = Version::Twelve;
             }
         });
+        if crate::types::stream::LaterLayout::is_in_use() {
+            version = Version::Fourteen;
+        }
         at_cut();
         Snapshot { keyspace, version, walked: false }
     }

@@ -90,7 +90,7 @@ fn parse_options(mut args: Args<'_>) -> Result<(bool, TimeForm), CommandError> {
 
 /// Replaces a key, and logs that as one `RESTORE`, or as `DEL` if the value is empty or already due.
 /// The payload is our own, since Redis could not replay one of Valkey's, nor Valkey one of Redis's.
-pub(super) fn store(
+pub fn store(
     db: &mut Db<'_>,
     key: &[u8],
     value: Value,

@@ -2,7 +2,7 @@
 
 mod database;
 pub mod deadline;
-mod dump;
+pub(super) mod dump;
 mod expire;
 mod object;
 mod presence;

@@ -3,11 +3,12 @@
 use slotraft_proto::time::UnixMillis;
 
 use super::effects::log;
+use super::idempotence::{ORIGIN, Origin, create_if_unusual};
 use super::trim::{ExactTrim, REFERENCES, TRIM, TrimOptions};
 use super::{KEY, NO_KEY, edit, ids, stream_of};
 use crate::command::*;
-use crate::keyspace::{Db, Event};
-use crate::types::stream::{Id, MAX_SIZE, Stream};
+use crate::keyspace::{Db, Event, Mode};
+use crate::types::stream::{Id, IdText, MAX_SIZE, Stream};
 
 const ZERO_ID: CommandError =
     CommandError::fixed("ERR The ID specified in XADD must be greater than 0-0");
@@ -18,13 +19,15 @@ const NO_IDS_LEFT: CommandError = CommandError::fixed(
     "ERR The stream has exhausted the last possible ID, unable to add more items",
 );
 const TOO_LARGE: CommandError = CommandError::fixed("ERR Elements are too large to be stored");
-const IDEMPOTENT: CommandError = CommandError::fixed(
-    "ERR IDMP and IDMPAUTO are not supported: snapshots have no place for producers' ids",
-);
+const ID_WITH_ORIGIN: CommandError =
+    CommandError::fixed("ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs");
 const NEGATIVE_ADDED: CommandError = CommandError::fixed("ERR entries_added must be positive");
 const TOO_FEW_ADDED: CommandError = CommandError::fixed(
     "ERR The entries_added specified in XSETID is smaller than the target stream length",
 );
+
+/// The id that a duplicate has in the log. The clock never gives it.
+const NOT_NEW: Id = Id { ms: 0, seq: 1 };
 
 /// The most that a listpack adds to an element's bytes.
 const ELEMENT_OVERHEAD: usize = 10;
@@ -41,6 +44,7 @@ pub const XADD: Command = Command::new("xadd", xadd)
         KEY,
         Arg::token("NOMKSTREAM").optional(),
         REFERENCES,
+        ORIGIN,
         TRIM.optional(),
         Arg::one_of("id-selector", &[Arg::token("*"), Arg::string("id")]),
         Arg::block("data", &[Arg::string("field"), Arg::string("value")]).multiple(),
@@ -48,18 +52,20 @@ pub const XADD: Command = Command::new("xadd", xadd)
 
 fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, config, now) = (args.bytes()?, db.config(), db.now());
-    let (mut options, mut creates) = (TrimOptions::default(), true);
+    let (mut options, mut creates, mut origin) = (TrimOptions::default(), true, None);
     let wanted = loop {
         if args.keyword("*") || args.is_empty() {
             break NewId::Clock;
         } else if args.keyword("NOMKSTREAM") {
             creates = false;
-        } else if args.keyword("IDMP") || args.keyword("IDMPAUTO") {
-            return Err(IDEMPOTENT);
-        } else if !options.take(&mut args)? {
+        } else if !options.take(&mut args)? && !Origin::take(&mut args, &mut origin)? {
             break NewId::parse(args.bytes()?)?;
         }
     };
+    // The log gives both.
+    if origin.is_some() && wanted != NewId::Clock && !matches!(db.mode(), Mode::Replay) {
+        return Err(ID_WITH_ORIGIN);
+    }
     let (trim, fields) = (options.finish(config)?, args);
     if fields.is_empty() || fields.len() % 2 == 1 {
         return Err(CommandError::arity("xadd"));
@@ -67,24 +73,61 @@ fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return Err(ZERO_ID);
     } else if !creates && db.inspect::<Stream>(key)?.is_none() {
         return Ok(reply.null());
+    } else if fields.clone().map(|field| field.len() + ELEMENT_OVERHEAD).sum::<usize>() > MAX_SIZE {
+        return Err(TOO_LARGE);
     }
+    let message = origin.map(|origin| origin.message(fields.clone()));
+    let origin = origin.map(|origin| origin.producer).zip(message.as_deref());
+    let log_entry = |db: &mut Db<'_>, id: IdText, exact: Option<ExactTrim>| {
+        let origin =
+            origin.into_iter().flat_map(|(producer, message)| [b"IDMP", producer, message]);
+        let options = origin.chain(exact.iter().flat_map(ExactTrim::words));
+        let head = [b"XADD", key].into_iter().chain(options).chain([id.as_ref()]);
+        log(db, head.chain(fields.clone().map(|field| -> &[u8] { field })));
+    };
+    if let Some(origin) = origin
+        && let Some(id) = turn_away_duplicate(db, key, origin, wanted)?
+    {
+        log_entry(db, NOT_NEW.text(), None);
+        return Ok(reply.bulk(id.text()));
+    }
+    let created = create_if_unusual(db, key);
     let (id, exact) = edit(db, key, Event::XAdd, |stream, changes| {
         let id = wanted.after(stream.entries.last_id, now)?;
-        if fields.clone().map(|field| field.len() + ELEMENT_OVERHEAD).sum::<usize>() > MAX_SIZE {
-            return Err(TOO_LARGE);
-        }
         stream.entries.push(id, fields.clone(), config);
+        stream.note_message(origin, id, now);
         *changes = 1;
         Ok((id.text(), trim.and_then(|trim| ExactTrim::of(trim, stream.trim(trim)))))
     })?;
     if exact.is_some() {
         db.raise(Event::XTrim, key);
     }
-    if wanted == NewId::Clock || trim.is_some() {
-        let head = [b"XADD", key].into_iter().chain(exact.iter().flat_map(ExactTrim::words));
-        log(db, head.chain([id.as_ref()]).chain(fields.map(|field| -> &[u8] { field })));
+    if wanted == NewId::Clock || trim.is_some() || created {
+        log_entry(db, id, exact);
     }
     Ok(reply.bulk(id))
+}
+
+/// Counts a message that has already become an entry, and returns that entry's id. Replay tells such a
+/// message by its id, and not by what this node remembers.
+fn turn_away_duplicate(
+    db: &mut Db<'_>,
+    key: &[u8],
+    (producer, message): (&[u8], &[u8]),
+    wanted: NewId,
+) -> Result<Option<Id>, CommandError> {
+    let now = db.now();
+    edit(db, key, Event::Unnamed, |stream, changes| {
+        let earlier = match wanted {
+            NewId::Given(id) => (id == NOT_NEW).then_some(id),
+            _ => stream.producers.as_ref().and_then(|it| it.find(producer, message, now)),
+        };
+        if earlier.is_some() {
+            let producers = stream.producers_mut();
+            (producers.duplicates, *changes) = (producers.duplicates.wrapping_add(1), 1);
+        }
+        Ok(earlier)
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

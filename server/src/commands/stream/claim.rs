@@ -47,7 +47,7 @@ fn xclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     // The primary's clock may be ahead of this one.
     let latest = if matches!(db.mode(), Mode::Replay) { i64::MAX } else { now.0 };
     db.raise_if_missing(key);
-    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
+    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups, .. }, changes| {
         let group = groups.get_mut(name).ok_or_else(|| no_key_or_group(key, name, ""))?;
         let mut claim = Claim::new(integer(&mut args, "min-idle-time", "XCLAIM")?, now);
         let ids = args.clone().map_while(|text| ids::exact(text).ok());
@@ -98,7 +98,7 @@ fn xautoclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
         }
     }
     db.raise_if_missing(key);
-    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
+    let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups, .. }, changes| {
         let group = groups.get_mut(name).ok_or_else(|| no_key_or_group(key, name, ""))?;
         let pending_from = |group: &Group, id| group.pending().range(id..).next().map(|it| *it.0);
         let mut cursor = pending_from(group, start);
@@ -170,8 +170,10 @@ impl Claim {
             visit.forget(group, id);
             return true;
         }
-        let before = match group.pending().get(&id).map(|pending| pending.delivery) {
-            Some(delivery) if delivery.idle(visit.now) >= self.min_idle => delivery.count,
+        let before = match group.pending().get(&id) {
+            Some(pending) if pending.is_idle_for(self.min_idle, visit.now) => {
+                pending.delivery.count
+            }
             None if self.force => 1,
             _ => return false,
         };

@@ -13,7 +13,7 @@ const BAD_NUMIDS: CommandError =
 const TOO_FEW_IDS: CommandError =
     CommandError::fixed("ERR The `numids` parameter must match the number of arguments");
 
-const IDS: Arg =
+pub const IDS: Arg =
     Arg::block("ids", &[Arg::integer("numids"), Arg::string("id").multiple()]).after("IDS");
 
 /// What `XDELEX` and `XACKDEL` answer for an id.
@@ -90,7 +90,7 @@ fn delete(
     }
     let ids = ids::all(texts)?;
     let (replied, shrank) =
-        edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
+        edit(db, key, Event::Unnamed, |Stream { entries, groups, .. }, changes| {
             let len = entries.len();
             let replied = write_each(ids, reply, |id, reply| {
                 let acknowledged =

@@ -1,6 +1,7 @@
 //! `XGROUP`: creating and removing groups and consumers, and moving a group's position.
 
 use super::effects::log_position;
+use super::idempotence::create_if_unusual;
 use super::{CONSUMER, GROUP, KEY, edit, ids, no_group, stream_of};
 use crate::command::*;
 use crate::keyspace::{Db, Event, Mode};
@@ -47,16 +48,19 @@ fn create(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         return Err(NEEDS_KEY);
     } else if args.len() > 3 {
         return Err(args.too_many());
+    } else if start == b"$" || ids::exact(start).is_ok() {
+        create_if_unusual(db, key);
     }
-    let position = edit(db, key, Event::XGroupCreate, |Stream { entries, groups }, changes| {
-        let (id, entries_read) = options.position(start, ids::exact, entries)?;
-        if groups.contains_key(name) {
-            return Err(TAKEN);
-        }
-        groups.insert(name.into(), Group::new(id, entries_read));
-        *changes = 1;
-        Ok((id, entries_read))
-    })?;
+    let position =
+        edit(db, key, Event::XGroupCreate, |Stream { entries, groups, .. }, changes| {
+            let (id, entries_read) = options.position(start, ids::exact, entries)?;
+            if groups.contains_key(name) {
+                return Err(TAKEN);
+            }
+            groups.insert(name.into(), Group::new(id, entries_read));
+            *changes = 1;
+            Ok((id, entries_read))
+        })?;
     log_position(db, [b"CREATE", key, name], position, Some(b"MKSTREAM"));
     Ok(reply.ok())
 }
@@ -146,7 +150,7 @@ fn edit_group<R>(
     change: impl FnOnce(&mut Group, &Entries, &mut usize) -> Result<R, CommandError>,
 ) -> Result<R, CommandError> {
     stream_of(db.inspect(key)?).ok_or(NEEDS_KEY)?;
-    edit(db, key, event, |Stream { entries, groups }, changes| {
+    edit(db, key, event, |Stream { entries, groups, .. }, changes| {
         change(groups.get_mut(name).ok_or_else(|| no_group(key, name))?, entries, changes)
     })
 }

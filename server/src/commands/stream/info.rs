@@ -1,9 +1,9 @@
 //! `XINFO`: the state of a stream, its groups and their consumers.
 //!
-//! Clients pick some of these fields by position, so all of Redis's are there, in its order. Those on
-//! idempotent producers and on `XNACK` are what Redis shows for a stream that never used either.
+//! Clients pick some of these fields by position, so all of Redis's are there, in its order.
 
 use slotraft_proto::reply::Items;
+use slotraft_proto::time::UnixMillis;
 
 use super::{COUNT, GROUP, KEY, NO_KEY, limit, no_group, stream_of};
 use super::{write_each, write_entries, write_entry};
@@ -13,14 +13,6 @@ use crate::types::stream::{Consumer, Entries, Group, Id, Stream};
 
 /// How many items each list of `XINFO STREAM FULL` has, unless it is told.
 const DEFAULT_COUNT: usize = 10;
-const NO_PRODUCERS: [(&str, i64); 6] = [
-    ("idmp-duration", 100),
-    ("idmp-maxsize", 100),
-    ("pids-tracked", 0),
-    ("iids-tracked", 0),
-    ("iids-added", 0),
-    ("iids-duplicates", 0),
-];
 
 pub const XINFO: Command = Command::container(
     "xinfo",
@@ -43,7 +35,9 @@ const STREAM: Command = subcommand("xinfo|stream", stream)
     .args(&[KEY, Arg::block("full-block", &[Arg::token("FULL"), COUNT]).optional()]);
 
 fn stream(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let Stream { entries, groups } = stream_of(db.read(args.bytes()?)?).ok_or(NO_KEY)?;
+    let now = db.now();
+    let stream @ Stream { entries, groups, .. } =
+        stream_of(db.read(args.bytes()?)?).ok_or(NO_KEY)?;
     let full = match args.len() {
         0 => None,
         1 if args.keyword("FULL") => Some(DEFAULT_COUNT),
@@ -55,6 +49,7 @@ fn stream(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     };
     Ok(reply.map(|map| {
         write_counters(entries, map);
+        write_producers(stream, now, map);
         if let Some(count) = full {
             write_entries(entries.range(Id::MIN, Id::MAX).take(count), map.field("entries"));
             write_each(groups, map.field("groups"), |(name, group), reply| {
@@ -119,9 +114,17 @@ fn write_counters(entries: &Entries, map: &mut Items<'_>) {
     map.field("max-deleted-entry-id").bulk(entries.max_deleted.text());
     map.field("entries-added").integer(entries.added);
     map.field("recorded-first-entry-id").bulk(entries.first_id().text());
-    for (name, value) in NO_PRODUCERS {
-        map.field(name).integer(value);
-    }
+}
+
+fn write_producers(stream: &Stream, now: UnixMillis, map: &mut Items<'_>) {
+    let producers = stream.producers.as_deref();
+    let counts = || producers.into_iter().flat_map(|it| it.counts(now));
+    map.field("idmp-duration").integer(stream.limits().duration as i64);
+    map.field("idmp-maxsize").integer(stream.limits().max_size as i64);
+    map.field("pids-tracked").count(counts().count());
+    map.field("iids-tracked").count(counts().sum());
+    map.field("iids-added").integer(producers.map_or(0, |it| it.added as i64));
+    map.field("iids-duplicates").integer(producers.map_or(0, |it| it.duplicates as i64));
 }
 
 fn write_progress(group: &Group, entries: &Entries, map: &mut Items<'_>) {
@@ -144,10 +147,10 @@ fn write_full_group(
     map.field("name").bulk(name);
     write_progress(group, entries, map);
     map.field("pel-count").count(group.pending().len());
-    map.field("nacked-count").count(0);
+    map.field("nacked-count").count(group.released_count());
     write_each(group.pending().iter().take(count), map.field("pending"), |(id, pending), reply| {
         reply.array(|parts| {
-            parts.field(id.text()).bulk(&pending.owner);
+            parts.field(id.text()).bulk(pending.owner().unwrap_or_default());
             parts.item().integer(pending.delivery.time.0);
             parts.item().integer(pending.delivery.count);
         })

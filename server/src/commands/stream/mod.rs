@@ -9,12 +9,14 @@ mod claim;
 mod delete;
 mod effects;
 mod group;
+mod idempotence;
 mod ids;
 mod info;
 mod pending;
 mod range;
 mod read;
 mod read_group;
+mod release;
 mod trim;
 
 use slotraft_proto::reply::Items;
@@ -29,6 +31,7 @@ pub const FAMILY: Family = Family {
     commands: &[
         add::XADD,
         add::XSETID,
+        idempotence::XCFGSET,
         range::XLEN,
         range::XRANGE,
         range::XREVRANGE,
@@ -39,6 +42,7 @@ pub const FAMILY: Family = Family {
         group::XGROUP,
         read_group::XREADGROUP,
         pending::XACK,
+        release::XNACK,
         delete::XACKDEL,
         pending::XPENDING,
         claim::XCLAIM,

@@ -59,11 +59,11 @@ fn xpending(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     };
     let write = |list: &mut dyn Iterator<Item = (&Id, &Pending)>| {
         let list = list.take_while(|&(&id, _)| id <= last);
-        let list = list.filter(|(_, pending)| pending.delivery.idle(now) >= min_idle).take(count);
+        let list = list.filter(|(_, pending)| pending.is_idle_for(min_idle, now)).take(count);
         write_each(list, reply, |(id, pending), reply| {
             reply.array(|parts| {
-                parts.field(id.text()).bulk(&pending.owner);
-                parts.item().integer(pending.delivery.idle(now));
+                parts.field(id.text()).bulk(pending.owner().unwrap_or_default());
+                parts.item().integer(pending.owner().map_or(-1, |_| pending.delivery.idle(now)));
                 parts.item().integer(pending.delivery.count);
             })
         })

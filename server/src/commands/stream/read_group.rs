@@ -80,7 +80,7 @@ fn with_group<R>(
     name: &[u8],
     change: impl FnOnce(&Entries, &mut Group, &mut usize) -> Result<R, CommandError>,
 ) -> Result<R, CommandError> {
-    edit(db, key, Event::Unnamed, |Stream { entries, groups }, changes| {
+    edit(db, key, Event::Unnamed, |Stream { entries, groups, .. }, changes| {
         let missing = || no_key_or_group(key, name, " in XREADGROUP with GROUP option");
         change(entries, groups.get_mut(name).ok_or_else(missing)?, changes)
     })

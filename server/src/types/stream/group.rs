@@ -1,7 +1,9 @@
 //! A consumer group: how far it has read, and what was delivered to its consumers and not acknowledged.
 //!
-//! Invariant: each pending id has one owner, and is in that consumer's set and in no other's. A pending
-//! entry takes 72 bytes in the two trees, whose nodes are at least half full. An index by delivery time
+//! Invariant: each pending id is in its owner's set and in no other's. One that `XNACK` released has no
+//! owner, and counts as delivered at time zero, before any other.
+//!
+//! A pending entry takes 72 bytes in the two trees, whose nodes are at least half full. An index by delivery time
 //! adds 32, and is built only for a group that is read with `CLAIM`.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +11,7 @@ use std::sync::Arc;
 
 use slotraft_proto::time::UnixMillis;
 
-use super::{Entries, Id};
+use super::{Entries, Id, LaterLayout};
 
 #[derive(Clone, Default)]
 pub struct Group {
@@ -21,11 +23,13 @@ pub struct Group {
     consumers: BTreeMap<Arc<[u8]>, Consumer>,
     by_time: Option<BTreeMap<(UnixMillis, u64), Id>>,
     turns: u64,
+    /// How many pending entries have no owner, if any.
+    released: Option<(usize, LaterLayout)>,
 }
 
 #[derive(Clone)]
 pub struct Pending {
-    pub owner: Arc<[u8]>,
+    owner: Option<Arc<[u8]>>,
     pub delivery: Delivery,
     /// Orders the deliveries of one millisecond.
     turn: u64,
@@ -46,6 +50,21 @@ pub struct Consumer {
     /// When it last got any.
     pub active: Option<UnixMillis>,
     pending: BTreeSet<Id>,
+}
+
+impl Pending {
+    pub fn owner(&self) -> Option<&[u8]> {
+        self.owner.as_deref()
+    }
+
+    /// Whether a claim that asks for this much idleness may take it.
+    pub fn is_idle_for(&self, millis: i64, now: UnixMillis) -> bool {
+        self.owner.is_none() || self.delivery.idle(now) >= millis
+    }
+
+    fn place_in_time(&self) -> (UnixMillis, u64) {
+        (if self.owner.is_some() { self.delivery.time } else { UnixMillis(i64::MIN) }, self.turn)
+    }
 }
 
 impl Delivery {
@@ -112,15 +131,37 @@ impl Group {
     pub fn deliver(&mut self, id: Id, name: &[u8], delivery: Delivery) {
         let consumer =
             self.consumers.get_mut(name).expect("a consumer is seen before it is served");
-        let (is_new_owner, turn) = (consumer.pending.insert(id), self.turns);
-        let pending = Pending { owner: consumer.name.clone(), delivery, turn };
-        if let Some(old) = self.pending.insert(id, pending) {
-            self.unindex(id, &old, is_new_owner);
-        }
-        if let Some(by_time) = &mut self.by_time {
-            by_time.insert((delivery.time, turn), id);
-        }
+        let (is_new_owner, owner) = (consumer.pending.insert(id), consumer.name.clone());
+        self.insert(id, Some(owner), delivery, is_new_owner);
+    }
+
+    /// Makes an id pending without an owner, behind the others that have none.
+    pub fn release(&mut self, id: Id, count: i64) {
+        self.released.get_or_insert_with(|| (0, LaterLayout::new())).0 += 1;
+        self.insert(id, None, Delivery { time: UnixMillis(0), count }, true);
+    }
+
+    pub fn released_count(&self) -> usize {
+        self.released.as_ref().map_or(0, |&(count, _)| count)
+    }
+
+    /// In the order that they were released.
+    pub(super) fn released(&self) -> Vec<Id> {
+        let unowned = self.pending.iter().filter(|(_, pending)| pending.owner.is_none());
+        let mut ids = Vec::from_iter(unowned.map(|(&id, _)| id));
+        ids.sort_by_cached_key(|id| self.pending[id].turn);
+        ids
+    }
+
+    fn insert(&mut self, id: Id, owner: Option<Arc<[u8]>>, delivery: Delivery, disown: bool) {
+        let pending = Pending { owner, delivery, turn: self.turns };
         self.turns += 1;
+        if let Some(by_time) = &mut self.by_time {
+            by_time.insert(pending.place_in_time(), id);
+        }
+        if let Some(old) = self.pending.insert(id, pending) {
+            self.unindex(id, &old, disown);
+        }
     }
 
     /// Returns whether the id was pending.
@@ -129,11 +170,18 @@ impl Group {
     }
 
     fn unindex(&mut self, id: Id, old: &Pending, disown: bool) {
-        if disown && let Some(owner) = self.consumers.get_mut(&old.owner) {
-            owner.pending.remove(&id);
+        match &old.owner {
+            Some(name) if disown => {
+                _ = self.consumers.get_mut(name).map(|it| it.pending.remove(&id))
+            }
+            Some(_) => {}
+            None => drop(self.released.take_if(|(count, _)| {
+                *count -= 1;
+                *count == 0
+            })),
         }
         if let Some(by_time) = &mut self.by_time {
-            by_time.remove(&(old.delivery.time, old.turn));
+            by_time.remove(&old.place_in_time());
         }
     }
 
@@ -141,7 +189,7 @@ impl Group {
     pub fn by_idleness(&mut self) -> impl Iterator<Item = (Id, Delivery)> {
         let pending = &self.pending;
         let by_time = self.by_time.get_or_insert_with(|| {
-            pending.iter().map(|(&id, it)| ((it.delivery.time, it.turn), id)).collect()
+            pending.iter().map(|(&id, it)| (it.place_in_time(), id)).collect()
         });
         by_time.values().map(move |id| (*id, pending[id].delivery))
     }

@@ -7,7 +7,9 @@
 mod entries;
 mod group;
 mod id;
+mod layout;
 mod node;
+mod producers;
 mod rdb;
 #[cfg(test)]
 mod tests;
@@ -16,6 +18,7 @@ mod trim;
 use std::collections::BTreeMap;
 
 use slotraft_proto::rdb::{Encoder, ValueType};
+use slotraft_proto::time::UnixMillis;
 
 use super::Collection;
 use crate::value::{Kind, Large, Value};
@@ -23,7 +26,9 @@ use crate::value::{Kind, Large, Value};
 pub use entries::{Entries, MAX_SIZE};
 pub use group::{Consumer, Delivery, Group, Pending};
 pub use id::{Id, IdText};
+pub use layout::LaterLayout;
 pub use node::Entry;
+pub use producers::{Limits, Producers, name_by_content};
 pub use rdb::{RDB_TYPES, load};
 pub use trim::{References, Threshold, Trim, Trimmed};
 
@@ -33,6 +38,31 @@ pub type Groups = BTreeMap<Box<[u8]>, Group>;
 pub struct Stream {
     pub entries: Entries,
     pub groups: Groups,
+    /// `None` until it has an idempotent producer or limits of its own.
+    pub producers: Option<Box<Producers>>,
+}
+
+impl Stream {
+    pub fn limits(&self) -> Limits {
+        self.producers.as_ref().map_or(Limits::USUAL, |producers| producers.limits())
+    }
+
+    /// Call for each new entry, with its producer and its message's name if it has them.
+    #[inline]
+    pub fn note_message(&mut self, origin: Option<(&[u8], &[u8])>, id: Id, now: UnixMillis) {
+        if let Some(producers) = &mut self.producers {
+            producers.sweep(now);
+        }
+        if let Some((producer, message)) = origin {
+            let producers = self.producers_mut();
+            producers.remember(producer, message, id);
+            producers.added = producers.added.wrapping_add(1);
+        }
+    }
+
+    pub fn producers_mut(&mut self) -> &mut Producers {
+        self.producers.get_or_insert_with(|| Producers::new(Limits::USUAL))
+    }
 }
 
 impl Collection for Stream {
@@ -54,7 +84,10 @@ impl Large for Stream {
 
     fn parts(&self) -> usize {
         let of_group = |group: &Group| 1 + group.consumers().len() + group.pending().len() / 4;
-        self.entries.node_count() + self.groups.values().map(of_group).sum::<usize>()
+        let messages = self.producers.iter().flat_map(|it| it.iter()).map(|(_, all)| all.len());
+        self.entries.node_count()
+            + messages.sum::<usize>()
+            + self.groups.values().map(of_group).sum::<usize>()
     }
 
     fn is_spent(&self) -> bool {
@@ -62,7 +95,7 @@ impl Large for Stream {
     }
 
     fn rdb_type(&self) -> ValueType {
-        ValueType::STREAM_LISTPACKS_3
+        rdb::layout(self)
     }
 
     fn save(&self, out: &mut Encoder) {

@@ -1,8 +1,7 @@
 //! Streams in RDB files: the nodes, the counters, and each group with its pending entries and consumers.
 //!
-//! Redis's later layouts add two things that ours has no place for. What it remembers of idempotent
-//! producers is skipped. Entries that `XNACK` left without an owner go to a consumer with an empty name,
-//! which is how Redis shows them, and stay ready to be claimed.
+//! Redis's later layouts add idempotent producers and released entries. Only a stream that has either
+//! is saved in the latest, since Valkey and older versions of Redis do not read it.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +9,25 @@ use slotraft_proto::rdb::{Encoder, ReadError, Source, ValueType};
 use slotraft_proto::time::UnixMillis;
 
 use super::node::Node;
-use super::{Delivery, Entries, Group, Id, Stream};
+use super::{Delivery, Entries, Group, Id, Limits, Producers, Stream};
 use crate::config::Config;
 use crate::value::Value;
 
-const WITH_PRODUCERS: ValueType = ValueType(26);
-const WITH_UNOWNED: ValueType = ValueType(27);
-pub const RDB_TYPES: &[ValueType] = &[ValueType::STREAM_LISTPACKS_3, WITH_PRODUCERS, WITH_UNOWNED];
+const USUAL: ValueType = ValueType::STREAM_LISTPACKS_3;
+const WITH_PRODUCERS: ValueType = ValueType::STREAM_LISTPACKS_4;
+const WITH_RELEASED: ValueType = ValueType::STREAM_LISTPACKS_5;
+pub const RDB_TYPES: &[ValueType] = &[USUAL, WITH_PRODUCERS, WITH_RELEASED];
 
 /// Stands for a count or a time that there is none of.
 const NONE: i64 = -1;
 
-pub(super) fn save(Stream { entries, groups }: &Stream, out: &mut Encoder) {
+pub(super) fn layout(stream: &Stream) -> ValueType {
+    let has_released = stream.groups.values().any(|group| group.released_count() > 0);
+    if has_released || stream.producers.is_some() { WITH_RELEASED } else { USUAL }
+}
+
+pub(super) fn save(stream: &Stream, out: &mut Encoder) {
+    let (Stream { entries, groups, producers }, layout) = (stream, layout(stream));
     let mut pack = vec![];
     out.length(entries.nodes.len() as u64);
     for (&base, node) in &entries.nodes {
@@ -38,7 +44,32 @@ pub(super) fn save(Stream { entries, groups }: &Stream, out: &mut Encoder) {
     for (name, group) in groups {
         out.string(name);
         save_group(group, out);
+        if layout == WITH_RELEASED {
+            out.length(group.released_count() as u64);
+            group.released().into_iter().for_each(|id| out.raw(&raw(id)));
+        }
     }
+    match producers {
+        Some(producers) => save_producers(producers, out),
+        None if layout == WITH_RELEASED => save_producers(&Producers::new(Limits::USUAL), out),
+        None => {}
+    }
+}
+
+fn save_producers(producers: &Producers, out: &mut Encoder) {
+    out.length(producers.limits().duration);
+    out.length(producers.limits().max_size);
+    out.length(producers.iter().len() as u64);
+    for (name, messages) in producers.iter() {
+        out.string(name);
+        out.length(messages.len() as u64);
+        for (message, id) in messages {
+            out.string(message);
+            save_id(*id, out);
+        }
+    }
+    out.length(producers.added);
+    out.length(producers.duplicates);
 }
 
 fn save_group(group: &Group, out: &mut Encoder) {
@@ -76,8 +107,8 @@ pub fn load(layout: ValueType, source: &mut Source<'_>, _: &Config) -> Result<Va
         let is_new = stream.groups.insert(name.into(), group).is_none();
         require(is_new, "two groups with one name", source)?;
     }
-    if layout != ValueType::STREAM_LISTPACKS_3 {
-        skip_producers(source)?;
+    if layout != USUAL {
+        stream.producers = load_producers(source)?;
     }
     Ok(Value::Large(Box::new(stream)))
 }
@@ -116,46 +147,52 @@ fn load_group(layout: ValueType, source: &mut Source<'_>) -> Result<Group, ReadE
         require(group.see(&name, seen), "two consumers with one name", source)?;
         group.consumer_mut(&name).expect("it was seen").active =
             (active.0 != NONE).then_some(active);
-        load_owned(&name, &mut group, &mut unowned, source)?;
+        take_listed(&mut unowned, source, |id, delivery| group.deliver(id, &name, delivery))?;
     }
-    if layout == WITH_UNOWNED {
-        if !unowned.is_empty() && group.consumer(b"").is_none() {
-            group.see(b"", UnixMillis(0));
-        }
-        load_owned(b"", &mut group, &mut unowned, source)?;
+    if layout == WITH_RELEASED {
+        take_listed(&mut unowned, source, |id, delivery| group.release(id, delivery.count))?;
     }
     require(unowned.is_empty(), "a pending id without a consumer", source)?;
     Ok(group)
 }
 
-/// Reads a list of ids, and moves each from `unowned` to a consumer.
-fn load_owned(
-    consumer: &[u8],
-    group: &mut Group,
+/// Reads a list of ids, and moves each from `unowned` to `place`.
+fn take_listed(
     unowned: &mut BTreeMap<Id, Delivery>,
     source: &mut Source<'_>,
+    mut place: impl FnMut(Id, Delivery),
 ) -> Result<(), ReadError> {
     for _ in 0..source.length()? {
         let id = load_raw_id(source)?;
         let Some(delivery) = unowned.remove(&id) else {
-            return require(false, "a consumer with an id that is not pending for it", source);
+            return require(
+                false,
+                "a consumer or group that lists an id which is not its own",
+                source,
+            );
         };
-        group.deliver(id, consumer, delivery);
+        place(id, delivery);
     }
     Ok(())
 }
 
-/// Two limits, then each producer with its messages and their ids, then two counters.
-fn skip_producers(source: &mut Source<'_>) -> Result<(), ReadError> {
-    source.skip_lengths(2)?;
+/// `None` if the usual layout could say the same.
+fn load_producers(source: &mut Source<'_>) -> Result<Option<Box<Producers>>, ReadError> {
+    let limits = Limits { duration: source.length()?, max_size: source.length()? };
+    let is_sound =
+        Limits::DURATIONS.contains(&limits.duration) && Limits::SIZES.contains(&limits.max_size);
+    require(is_sound, "limits on producers that are out of range", source)?;
+    let mut producers = Producers::new(limits);
     for _ in 0..source.length()? {
-        source.owned_string()?;
+        let name = source.owned_string()?;
         for _ in 0..source.length()? {
-            source.owned_string()?;
-            load_id(source)?;
+            producers.remember(&name, &source.owned_string()?, load_id(source)?);
         }
     }
-    source.skip_lengths(2)
+    (producers.added, producers.duplicates) = (source.length()?, source.length()?);
+    let is_unused =
+        producers.iter().len() == 0 && (producers.added, producers.duplicates) == (0, 0);
+    Ok((!is_unused || limits != Limits::USUAL).then_some(producers))
 }
 
 fn load_id(source: &mut Source<'_>) -> Result<Id, ReadError> {

@@ -62,7 +62,7 @@ impl Threshold {
 
 impl Stream {
     pub fn trim(&mut self, trim: Trim) -> Trimmed {
-        let Stream { entries, groups } = self;
+        let Stream { entries, groups, .. } = self;
         let (mut trimmed, mut from) = (Trimmed::default(), Unbounded);
         let keeps = trim.references == References::Keep;
         while let Some((&base, node)) = entries.nodes.range_mut((from, Unbounded)).next() {
