@@ -1,4 +1,4 @@
-//! Sends the same random commands to slotraft and to Redis, and expects the same replies.
+//! Sends the same random commands to slotraft and to Redis, and expects the same replies and events.
 //!
 //! Transcripts hold the cases that someone thought of. This finds the rest: odd combinations of
 //! options, the order of errors, the last digit of a float. Afterwards, the data must survive each
@@ -22,6 +22,11 @@ type Contents = BTreeMap<Words, Value>;
 
 /// What is read of every key, whatever its family.
 const COMMON_READS: &[&str] = &["TYPE key", "PEXPIRETIME key", "GET key"];
+
+/// Every class of events but `expired`, whose moment is each server's own choice.
+const EVENTS: &str = "ETg$lshztmnoc";
+/// Published after each command, so that a subscriber can tell whose events are whose.
+const END_OF_COMMAND: [&str; 3] = ["PUBLISH", "__end", ""];
 
 /// One family's random commands. Start from [`Suite::DEFAULT`].
 pub struct Suite {
@@ -98,14 +103,36 @@ impl Suite {
                 client
             })
         });
+        let mut subscribers = [ours, theirs].map(subscriber);
         for (number, episode) in episodes.iter().enumerate() {
-            let [ours, theirs] = pairs[number % 2].each_mut().map(|it| self.replies(it, episode));
+            let [ours, theirs] = [0, 1].map(|side| {
+                self.outcomes(&mut pairs[number % 2][side], &mut subscribers[side], episode)
+            });
             if let Some(last) = (0..episode.len()).find(|&index| ours[index] != theirs[index]) {
                 let history = Vec::from_iter(episode[..=last].iter().map(|it| format!("{it:?}")));
-                let (history, ours, theirs) = (history.join("\n"), &ours[last], &theirs[last]);
-                panic!("after\n{history}\nslotraft: {ours}\n   Redis: {theirs}");
+                let [ours, theirs] = [&ours[last], &theirs[last]]
+                    .map(|(reply, events)| format!("{reply}, with the events {events:?}"));
+                panic!("after\n{}\nslotraft: {ours}\n   Redis: {theirs}", history.join("\n"));
             }
         }
+    }
+
+    /// Each command's reply, and the events that it raised.
+    fn outcomes(
+        &self,
+        client: &mut Client,
+        subscriber: &mut Client,
+        commands: &[Words],
+    ) -> Vec<(Value, Vec<String>)> {
+        let end = Words::from(END_OF_COMMAND.map(String::from));
+        let marked = Vec::from_iter(commands.iter().flat_map(|it| [it.clone(), end.clone()]));
+        let replies = self.replies(client, &marked).into_iter().step_by(2);
+        let mut next_event = || match subscriber.receive().expect("a message arrives").items() {
+            Some([.., channel, _]) if channel.text() == Some(END_OF_COMMAND[1]) => None,
+            Some([.., channel, message]) => Some(format!("{channel} {message}").replace('"', "")),
+            other => panic!("{other:?} is not a message"),
+        };
+        replies.map(|reply| (reply, std::iter::from_fn(&mut next_event).collect())).collect()
     }
 
     /// Kills the server, and starts `program` on its files.
@@ -191,6 +218,14 @@ fn keys(episode: usize) -> [String; 3] {
 fn reader(server: &Server) -> Client {
     let mut client = server.client();
     client.call(&["READONLY"]).expect("READONLY is answered");
+    client
+}
+
+fn subscriber(server: &Server) -> Client {
+    let mut client = server.client();
+    let set = client.call(&["CONFIG", "SET", "notify-keyspace-events", EVENTS]);
+    assert_eq!(set.expect("CONFIG is answered"), Value::ok());
+    client.call(&["PSUBSCRIBE", "__*"]).expect("PSUBSCRIBE is answered");
     client
 }
 

@@ -50,24 +50,68 @@ fn the_log_and_the_dump_mean_the_same_later_and_elsewhere() {
     }
 }
 
+const LATER_STATE: [&str; 7] = [
+    "XADD s 1 name value",
+    "XADD s 2 name value",
+    "XCFGSET s IDMP-DURATION 5000",
+    "XADD s IDMPAUTO producer * name value other value",
+    "XGROUP CREATE s g 0",
+    "XREADGROUP GROUP g ada STREAMS s >",
+    "XNACK s g FAIL IDS 2 2 1",
+];
+
 #[test]
-fn a_dump_with_producers_and_released_entries_loads() {
+fn producers_and_released_entries_pass_between_us_and_redis() {
     let Some(redis) = tools::redis_server() else { return };
-    let mut server = Server::start_program(redis, &[]);
-    for command in [
-        "XADD s 1 name value",
-        "XADD s IDMP producer message * name value",
-        "XGROUP CREATE s g 0",
-        "XREADGROUP GROUP g ada STREAMS s >",
-        "XNACK s g FAIL IDS 1 1",
-    ] {
-        tell(&server, command);
+    let ours = tools::slotraft();
+    for (writer, reader) in [(&redis, &ours), (&ours, &redis), (&ours, &ours)] {
+        for appendonly in ["no", "yes"] {
+            let mut server = Server::start_program(writer, &["--appendonly", appendonly]);
+            let first_id = LATER_STATE.map(|command| tell(&server, command))[3].clone();
+            let pending = tell(&server, "XPENDING s g - 2 10");
+            shut_down(&mut server, &["SAVE"]);
+            server.set_program(reader);
+            server.restart();
+            let case = format!("from {writer:?} to {reader:?} with appendonly {appendonly}");
+            assert_eq!(tell(&server, "XPENDING s g - 2 10"), pending, "{case}");
+            let again = tell(&server, "XADD s IDMPAUTO producer * other value name value");
+            assert_eq!(again, first_id, "{case}");
+            let claimed = tell(&server, "XREADGROUP GROUP g bob COUNT 1 CLAIM 1000000 STREAMS s >");
+            assert!(claimed.to_string().contains(r#"[["2-0", "#), "{case}: {claimed}");
+        }
     }
-    let expected = state(&server);
-    shut_down(&mut server, &["SAVE"]);
-    server.set_program(tools::slotraft());
+}
+
+#[test]
+fn a_stream_keeps_its_limits_under_other_settings() {
+    let mut server = Server::start(&["--stream-idmp-maxsize", "7"]);
+    tell(&server, "XADD added 1 name value");
+    tell(&server, "XGROUP CREATE grouped g 0 MKSTREAM");
+    tell(&server, "CONFIG SET stream-idmp-maxsize 100");
+    tell(&server, "XADD usual 1 name value");
+    server.set_flags(&["--stream-idmp-maxsize", "9"]);
     server.restart();
-    assert_eq!(state(&server), expected);
-    let claimed = tell(&server, "XAUTOCLAIM s g bob 1000000 - JUSTID");
-    assert_eq!(claimed.items().unwrap()[1], Value::Array(vec![Value::bulk("1-0")]));
+    for (key, size, len) in [("added", 7, 1), ("grouped", 7, 0), ("usual", 100, 1)] {
+        let info = tell(&server, &format!("XINFO STREAM {key}"));
+        let found = ["idmp-maxsize", "length"].map(|name| info.get(name).unwrap().integer());
+        assert_eq!(found, [Some(size), Some(len)], "{key}");
+    }
+}
+
+#[test]
+fn the_later_layout_is_written_only_while_a_stream_needs_it() {
+    let server = Server::start(&[]);
+    let versions = || {
+        assert!(tell(&server, "SAVE").is_ok());
+        let file = std::fs::read(server.dir().join("dump.rdb")).unwrap();
+        let payload = tell(&server, "DUMP s").bytes().unwrap().to_vec();
+        (String::from_utf8_lossy(&file[..9]).into_owned(), payload[payload.len() - 10])
+    };
+    tell(&server, "XADD s 1 name value");
+    tell(&server, "XGROUP CREATE s g 0");
+    assert_eq!(versions(), ("REDIS0011".into(), 11));
+    tell(&server, "XNACK s g FAIL IDS 1 1 FORCE");
+    assert_eq!(versions(), ("REDIS0014".into(), 14));
+    tell(&server, "XACK s g 1");
+    assert_eq!(versions(), ("REDIS0011".into(), 11));
 }

@@ -5,6 +5,7 @@ mod bitmaps;
 mod geo;
 mod hashes;
 mod hyperloglogs;
+mod keys;
 mod lists;
 mod sets;
 mod sort;

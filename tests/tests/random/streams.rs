@@ -47,6 +47,7 @@ const GROUP_SHAPES: &[&str] = &[
     "XREADGROUP GROUP group consumer | COUNT count, CLAIM idle, NOACK | STREAMS key key > >",
     "XREADGROUP GROUP group consumer | COUNT count, CLAIM idle | STREAMS key after",
     "XACK key group id id | id",
+    "XNACK key group mode | FORCE, RETRYCOUNT count | IDS 3 id id id",
     "XACKDEL key group policy IDS 3 id id id",
     "XDELEX key policy IDS 2 id id",
     "XCLAIM key group consumer idle id id | FORCE, JUSTID, TIME 1000, RETRYCOUNT count, LASTID id",
@@ -58,6 +59,16 @@ const GROUP_SHAPES: &[&str] = &[
     "XINFO GROUPS key",
     "XINFO CONSUMERS key group",
     "XINFO STREAM key FULL COUNT count",
+];
+
+const PRODUCER_SHAPES: &[&str] = &[
+    "XADD key IDMP consumer message * fields",
+    "XADD key IDMP consumer message | NOMKSTREAM, MAXLEN 2, IDMPAUTO ada | * fields",
+    "XADD key IDMPAUTO consumer * message 1 message 1",
+    "XADD key * fields",
+    CREATE,
+    "XCFGSET key | IDMP-MAXSIZE count, IDMP-DURATION 5000, IDMP-DURATION 6000",
+    "XINFO STREAM key",
 ];
 
 const UNPREDICTABLE: &[&str] = &[
@@ -98,6 +109,8 @@ fn argument(random: &mut Rng, kind: &str) -> Option<String> {
         "policy" => one_of(random, "KEEPREF DELREF ACKED ACKED"),
         "group" => one_of(random, "g g g h"),
         "consumer" => one_of(random, "ada bob"),
+        "mode" => one_of(random, "SILENT FAIL FATAL"),
+        "message" => one_of(random, "a b c d 5"),
         "member" => one_of(random, "CREATECONSUMER DELCONSUMER"),
         // Either every entry is idle enough, or only those that were given a time long ago.
         "idle" => one_of(random, "0 0 1000000"),
@@ -138,6 +151,20 @@ fn hide_times(value: &mut Value) {
     }
 }
 
+/// As [`settle`], for ids that come from the clock too.
+fn settle_ids(command: &[String], mut reply: Value) -> Value {
+    fn hide(value: &mut Value) {
+        match value {
+            Value::Bulk(id) if id.get(13) == Some(&b'-') => *id = b"an id".into(),
+            Value::Array(items) => items.iter_mut().for_each(hide),
+            Value::Map(pairs) => pairs.iter_mut().for_each(|(_, value)| hide(value)),
+            _ => {}
+        }
+    }
+    hide(&mut reply);
+    settle(command, reply)
+}
+
 const STREAMS: Suite = Suite {
     argument,
     settle,
@@ -151,6 +178,12 @@ const STREAMS: Suite = Suite {
 #[test]
 fn entries() {
     Suite { shapes: ENTRY_SHAPES, ..STREAMS }.run();
+}
+
+#[test]
+fn producers() {
+    let flags = &["--stream-idmp-duration", "5000", "--stream-idmp-maxsize", "3"];
+    Suite { shapes: PRODUCER_SHAPES, settle: settle_ids, flags, episodes: 30, ..STREAMS }.run();
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Digest {
         for (name, group) in &stream.groups {
             digest = digest.then(name).then_id(group.last_id);
             for (&id, pending) in group.pending() {
-                digest = digest.then_id(id).then(&pending.owner);
+                digest = digest.then_id(id).then(pending.owner().unwrap_or_default());
             }
         }
         digest
