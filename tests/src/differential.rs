@@ -43,6 +43,8 @@ pub struct Suite {
     pub settle: fn(&[String], Value) -> Value,
     /// Commands that together show all that `key` holds. Their replies are settled too.
     pub reads: &'static [&'static str],
+    /// Whether a command's events must come in Redis's order. Misses in the order of a set need not.
+    pub orders_events: bool,
     /// For all the servers, such as low thresholds.
     pub flags: &'static [&'static str],
     pub episodes: usize,
@@ -56,6 +58,7 @@ impl Suite {
         argument: |_, _| None,
         settle: |_, reply| reply,
         reads: &[],
+        orders_events: true,
         flags: &[],
         episodes: 400,
         commands_per_episode: 25,
@@ -132,7 +135,14 @@ impl Suite {
             Some([.., channel, message]) => Some(format!("{channel} {message}").replace('"', "")),
             other => panic!("{other:?} is not a message"),
         };
-        replies.map(|reply| (reply, std::iter::from_fn(&mut next_event).collect())).collect()
+        let with_events = |reply| {
+            let mut events = Vec::from_iter(std::iter::from_fn(&mut next_event));
+            if !self.orders_events {
+                events.sort();
+            }
+            (reply, events)
+        };
+        replies.map(with_events).collect()
     }
 
     /// Kills the server, and starts `program` on its files.

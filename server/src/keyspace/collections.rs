@@ -34,23 +34,27 @@ impl Db<'_> {
         view(self.peek(key))
     }
 
-    /// Looks up several keys, of any types, to be read side by side.
+    /// Looks up several keys, to be read side by side. It stops at one that holds none of these kinds.
     pub fn get_all<'k>(
         &mut self,
         keys: impl Iterator<Item = &'k [u8]> + Clone,
-    ) -> Vec<Option<&Entry>> {
+        kinds: &[Kind],
+    ) -> Result<Vec<Option<&Entry>>, CommandError> {
         // An expiry moves other entries, so all have happened before the first is borrowed.
-        let present = Vec::from_iter(keys.clone().map(|key| self.get(key).is_some()));
-        keys.zip(present)
-            .map(|(key, present)| self.entry(self.locate(key)).filter(|_| present))
-            .collect()
+        let present = keys.clone().map(|key| match self.get(key) {
+            Some(entry) if !kinds.contains(&entry.value().kind()) => Err(CommandError::WRONG_TYPE),
+            entry => Ok(entry.is_some()),
+        });
+        let present = present.collect::<Result<Vec<_>, _>>()?;
+        let find = |(key, present)| self.entry(self.locate(key)).filter(|_| present);
+        Ok(keys.zip(present).map(find).collect())
     }
 
     pub fn read_all<'k, T: Collection>(
         &mut self,
         keys: impl Iterator<Item = &'k [u8]> + Clone,
     ) -> Result<Vec<Option<View<'_, T>>>, CommandError> {
-        self.get_all(keys).into_iter().map(view).collect()
+        self.get_all(keys, &[T::KIND])?.into_iter().map(view).collect()
     }
 
     /// Changes a collection, which starts empty if the key is missing. `change` must not fail once it has

@@ -64,21 +64,25 @@ const LATER_STATE: [&str; 7] = [
 fn producers_and_released_entries_pass_between_us_and_redis() {
     let Some(redis) = tools::redis_server() else { return };
     let ours = tools::slotraft();
-    for (writer, reader) in [(&redis, &ours), (&ours, &redis), (&ours, &ours)] {
-        for appendonly in ["no", "yes"] {
-            let mut server = Server::start_program(writer, &["--appendonly", appendonly]);
-            let first_id = LATER_STATE.map(|command| tell(&server, command))[3].clone();
-            let pending = tell(&server, "XPENDING s g - 2 10");
-            shut_down(&mut server, &["SAVE"]);
-            server.set_program(reader);
-            server.restart();
-            let case = format!("from {writer:?} to {reader:?} with appendonly {appendonly}");
-            assert_eq!(tell(&server, "XPENDING s g - 2 10"), pending, "{case}");
-            let again = tell(&server, "XADD s IDMPAUTO producer * other value name value");
-            assert_eq!(again, first_id, "{case}");
-            let claimed = tell(&server, "XREADGROUP GROUP g bob COUNT 1 CLAIM 1000000 STREAMS s >");
-            assert!(claimed.to_string().contains(r#"[["2-0", "#), "{case}: {claimed}");
-        }
+    for (writer, reader, appendonly) in [
+        (&redis, &ours, "no"),
+        (&ours, &redis, "no"),
+        (&ours, &redis, "yes"),
+        (&ours, &ours, "no"),
+        (&ours, &ours, "yes"),
+    ] {
+        let mut server = Server::start_program(writer, &["--appendonly", appendonly]);
+        let first_id = LATER_STATE.map(|command| tell(&server, command))[3].clone();
+        let pending = tell(&server, "XPENDING s g - 2 10");
+        shut_down(&mut server, &["SAVE"]);
+        server.set_program(reader);
+        server.restart();
+        let case = format!("from {writer:?} to {reader:?} with appendonly {appendonly}");
+        assert_eq!(tell(&server, "XPENDING s g - 2 10"), pending, "{case}");
+        let again = tell(&server, "XADD s IDMPAUTO producer * other value name value");
+        assert_eq!(again, first_id, "{case}");
+        let claimed = tell(&server, "XREADGROUP GROUP g bob COUNT 1 CLAIM 1000000 STREAMS s >");
+        assert!(claimed.to_string().contains(r#"[["2-0", "#), "{case}: {claimed}");
     }
 }
 

@@ -46,5 +46,15 @@ fn sorting() {
         "C",
     ];
     let (shapes, unpredictable, reads) = (SHAPES, UNPREDICTABLE, &["LRANGE key 0 -1"]);
-    Suite { shapes, unpredictable, argument, reads, flags, episodes: 60, ..Suite::DEFAULT }.run();
+    Suite {
+        shapes,
+        unpredictable,
+        argument,
+        reads,
+        flags,
+        episodes: 60,
+        orders_events: false,
+        ..Suite::DEFAULT
+    }
+    .run();
 }

@@ -4,7 +4,7 @@
 use crate::command::*;
 use crate::commands::string::string_of;
 use crate::keyspace::{Db, Event, Expiry};
-use crate::value::Value;
+use crate::value::{Kind, Value};
 
 const NOT_NEEDS_ONE: CommandError =
     CommandError::fixed("ERR BITOP NOT must be called with a single source key.");
@@ -78,7 +78,10 @@ fn bitop(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         }
         _ => {}
     }
-    let sources = db.get_all(args).into_iter().map(|it| Ok(string_of(it)?.unwrap_or_default()));
+    let sources = db
+        .get_all(args, &[Kind::String])?
+        .into_iter()
+        .map(|it| Ok(string_of(it)?.unwrap_or_default()));
     let result = operation.apply(&sources.collect::<Result<Vec<_>, CommandError>>()?);
     let len = result.len();
     if len == 0 {

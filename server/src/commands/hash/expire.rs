@@ -206,8 +206,9 @@ fn read_deadlines(
     form: TimeForm,
 ) -> Outcome {
     let key = args.bytes()?;
-    let names = typed_first(db, key, options::only_fields(args))?;
-    let (now, hash) = (db.now(), db.read_hash(key, names.clone())?);
+    let names = options::only_fields(args);
+    let (now, hash) = (db.now(), db.read_hash(key, names.iter().cloned().flatten())?);
+    let names = names?;
     Ok(reply.array(|items| {
         for name in names {
             items.item().integer(hash.get(name).map_or(NO_FIELD, |field| {

@@ -13,6 +13,7 @@ use crate::table::Entry;
 use crate::types::View;
 use crate::types::set::Set;
 use crate::types::sorted_set::{Draft, SortedSet};
+use crate::value::Kind;
 
 const NOT_WEIGHT: CommandError = CommandError::fixed("ERR weight value is not a float");
 
@@ -175,7 +176,7 @@ fn read_inputs<'a>(
         return Err(CommandError::general(cause));
     }
     let keys = bounds::counted_keys(args, CommandError::SYNTAX)?;
-    db.get_all(keys).into_iter().map(Input::of).collect()
+    db.get_all(keys, &[Kind::SortedSet, Kind::Set])?.into_iter().map(Input::of).collect()
 }
 
 /// Reads the options, and computes. `WITHSCORES` is one only if there is a place to note it.

@@ -84,6 +84,7 @@ pub const XAUTOCLAIM: Command = Command::new("xautoclaim", xautoclaim)
 
 fn xautoclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, name, now) = (args.bytes()?, args.bytes()?, db.now());
+    db.raise_if_missing(key);
     let mut visit = Visit::new(key, name, args.bytes()?, now);
     let mut claim = Claim::new(integer(&mut args, "min-idle-time", "XAUTOCLAIM")?, now);
     let (start, mut count) = (ids::start(args.bytes()?)?, DEFAULT_COUNT);
@@ -97,7 +98,6 @@ fn xautoclaim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome 
             return Err(CommandError::SYNTAX);
         }
     }
-    db.raise_if_missing(key);
     let replied = edit(db, key, Event::Unnamed, |Stream { entries, groups, .. }, changes| {
         let group = groups.get_mut(name).ok_or_else(|| no_key_or_group(key, name, ""))?;
         let pending_from = |group: &Group, id| group.pending().range(id..).next().map(|it| *it.0);

@@ -92,13 +92,14 @@ fn msetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         Expiry::Never | Expiry::Keep => pairs.set(db, expiry),
         Expiry::At(deadline) if db.is_due(deadline) => {
             // Unlike `SET`, Redis stores these and lets them expire, which shows in its events.
-            pairs.set_timed(db, Expiry::Never);
-            let mut entry: Vec<&[u8]> = vec![b"DEL"];
-            entry.extend(pairs.keys().filter(|key| db.remove(key, Event::Expired)));
-            db.log_as(&entry);
+            for (key, value) in pairs.iter() {
+                set_timed(db, key, value, Expiry::Never);
+                db.remove(key, Event::Expired);
+            }
+            db.log_as(&Vec::from_iter([&b"DEL"[..]].into_iter().chain(pairs.keys())));
         }
         Expiry::At(deadline) => {
-            pairs.set_timed(db, expiry);
+            pairs.iter().for_each(|(key, value)| set_timed(db, key, value, expiry));
             let (mut count, mut time) = (itoa::Buffer::new(), itoa::Buffer::new());
             let mut entry = vec![b"MSETEX", count.format(pairs.count).as_bytes()];
             entry.extend(pairs.words());
@@ -107,6 +108,12 @@ fn msetex(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         }
     }
     Ok(reply.integer(1))
+}
+
+/// Here Redis raises `expire` before `set`.
+fn set_timed(db: &mut Db<'_>, key: &[u8], value: &[u8], expiry: Expiry) {
+    db.set(key, value, expiry, Event::Expire);
+    db.raise(Event::Set, key);
 }
 
 /// Keys and values in turn, at the start of `args`.
@@ -146,13 +153,5 @@ impl<'a> Pairs<'a> {
 
     fn set(&self, db: &mut Db<'_>, expiry: Expiry) {
         self.iter().for_each(|(key, value)| db.set(key, value, expiry, Event::Set));
-    }
-
-    /// Here Redis raises `expire` before `set`.
-    fn set_timed(&self, db: &mut Db<'_>, expiry: Expiry) {
-        for (key, value) in self.iter() {
-            db.set(key, value, expiry, Event::Expire);
-            db.raise(Event::Set, key);
-        }
     }
 }
