@@ -129,15 +129,24 @@ fn in_order(
     mut elements: Vec<Vec<u8>>,
     query: &Query<'_>,
 ) -> Result<Vec<Vec<u8>>, CommandError> {
-    let mut weighed = Vec::with_capacity(elements.len());
+    let (mut weighed, mut all_numbers) = (Vec::with_capacity(elements.len()), true);
+    // Like Redis, it looks every weight up before it complains of one.
+    let mut number = |text: &[u8]| {
+        let number = double::parse(text);
+        all_numbers &= number.is_some();
+        number.unwrap_or_default()
+    };
     for (place, element) in elements.iter().enumerate() {
         let weight = match (query.by.map(|by| by.look_up(db, element)), query.alphabetic) {
             (None, true) => Weight::Element(element),
-            (None, false) => Weight::Number(number(element)?, element),
+            (None, false) => Weight::Number(number(element), element),
             (Some(text), true) => Weight::Text(text),
-            (Some(text), false) => Weight::Number(text.map_or(Ok(0.0), |it| number(&it))?, element),
+            (Some(text), false) => Weight::Number(text.map_or(0.0, |it| number(&it)), element),
         };
         weighed.push((weight, place));
+    }
+    if !all_numbers {
+        return Err(NOT_NUMBERS);
     }
     let compare = |a: &(Weight<'_>, usize), b: &(Weight<'_>, usize)| {
         let order = a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal);
@@ -153,8 +162,4 @@ fn in_order(
     weighed[start..end].sort_unstable_by(compare);
     let places = Vec::from_iter(weighed[start..end].iter().map(|&(_, place)| place));
     Ok(places.into_iter().map(|place| std::mem::take(&mut elements[place])).collect())
-}
-
-fn number(text: &[u8]) -> Result<f64, CommandError> {
-    double::parse(text).ok_or(NOT_NUMBERS)
 }
