@@ -13,10 +13,15 @@ use super::{Delivery, Entries, Group, Id, Limits, Producers, Stream};
 use crate::config::Config;
 use crate::value::Value;
 
+/// Before Redis 7.0: it lacks the counters that a group's lag follows from.
+const WITHOUT_COUNTERS: ValueType = ValueType(15);
+/// Redis 7.0's, which does not say when a consumer was last active.
+const WITHOUT_ACTIVITY: ValueType = ValueType(19);
 const USUAL: ValueType = ValueType::STREAM_LISTPACKS_3;
 const WITH_PRODUCERS: ValueType = ValueType::STREAM_LISTPACKS_4;
 const WITH_RELEASED: ValueType = ValueType::STREAM_LISTPACKS_5;
-pub const RDB_TYPES: &[ValueType] = &[USUAL, WITH_PRODUCERS, WITH_RELEASED];
+pub const RDB_TYPES: &[ValueType] =
+    &[WITHOUT_COUNTERS, WITHOUT_ACTIVITY, USUAL, WITH_PRODUCERS, WITH_RELEASED];
 
 /// Stands for a count or a time that there is none of.
 const NONE: i64 = -1;
@@ -101,19 +106,19 @@ fn raw(id: Id) -> [u8; 16] {
 }
 
 pub fn load(layout: ValueType, source: &mut Source<'_>, _: &Config) -> Result<Value, ReadError> {
-    let mut stream = Stream { entries: load_entries(source)?, ..Stream::default() };
+    let mut stream = Stream { entries: load_entries(layout, source)?, ..Stream::default() };
     for _ in 0..source.length()? {
-        let (name, group) = (source.owned_string()?, load_group(layout, source)?);
+        let (name, group) = (source.owned_string()?, load_group(layout, &stream.entries, source)?);
         let is_new = stream.groups.insert(name.into(), group).is_none();
         require(is_new, "two groups with one name", source)?;
     }
-    if layout != USUAL {
+    if matches!(layout, WITH_PRODUCERS | WITH_RELEASED) {
         stream.producers = load_producers(source)?;
     }
     Ok(Value::Large(Box::new(stream)))
 }
 
-fn load_entries(source: &mut Source<'_>) -> Result<Entries, ReadError> {
+fn load_entries(layout: ValueType, source: &mut Source<'_>) -> Result<Entries, ReadError> {
     let (mut entries, mut newest) = (Entries::default(), None);
     for _ in 0..source.length()? {
         let (base, pack) = (source.owned_string()?, source.listpack()?);
@@ -125,16 +130,27 @@ fn load_entries(source: &mut Source<'_>) -> Result<Entries, ReadError> {
         entries.len += node.live();
         entries.nodes.insert(base, node);
     }
-    let (len, last_id, _first_id) = (source.length()?, load_id(source)?, load_id(source)?);
+    let (len, last_id) = (source.length()?, load_id(source)?);
     require(len == entries.len as u64, "the wrong length", source)?;
     require(newest <= Some(last_id), "an entry past its last id", source)?;
-    let (max_deleted, added) = (load_id(source)?, source.length()? as i64);
+    let (_first_id, max_deleted, added) = match layout {
+        WITHOUT_COUNTERS => (Id::MIN, Id::MIN, len as i64),
+        _ => (load_id(source)?, load_id(source)?, source.length()? as i64),
+    };
     Ok(Entries { last_id, max_deleted, added, ..entries })
 }
 
-fn load_group(layout: ValueType, source: &mut Source<'_>) -> Result<Group, ReadError> {
-    let (last_id, entries_read) = (load_id(source)?, source.length()? as i64);
-    let mut group = Group::new(last_id, (entries_read >= 0).then_some(entries_read));
+fn load_group(
+    layout: ValueType,
+    entries: &Entries,
+    source: &mut Source<'_>,
+) -> Result<Group, ReadError> {
+    let last_id = load_id(source)?;
+    let entries_read = match layout {
+        WITHOUT_COUNTERS => entries.added_up_to(last_id, entries.first_id()),
+        _ => Some(source.length()? as i64),
+    };
+    let mut group = Group::new(last_id, entries_read.filter(|&read| read >= 0));
     let mut unowned = BTreeMap::new();
     for _ in 0..source.length()? {
         let (id, time) = (load_raw_id(source)?, load_time(source)?);
@@ -143,7 +159,11 @@ fn load_group(layout: ValueType, source: &mut Source<'_>) -> Result<Group, ReadE
         require(is_new, "an id that is pending twice", source)?;
     }
     for _ in 0..source.length()? {
-        let (name, seen, active) = (source.owned_string()?, load_time(source)?, load_time(source)?);
+        let (name, seen) = (source.owned_string()?, load_time(source)?);
+        let active = match layout {
+            WITHOUT_COUNTERS | WITHOUT_ACTIVITY => seen,
+            _ => load_time(source)?,
+        };
         require(group.see(&name, seen), "two consumers with one name", source)?;
         group.consumer_mut(&name).expect("it was seen").active =
             (active.0 != NONE).then_some(active);
