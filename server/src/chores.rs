@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Builder, sleep};
 use std::time::{Duration, Instant};
 
-use crate::keyspace::{Journal, expire_due_keys};
+use crate::keyspace::{Journal, evict_excess, expire_due_keys};
 use crate::server::Server;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
@@ -23,6 +23,7 @@ pub fn start(server: &Arc<Server>) -> io::Result<()> {
 }
 
 fn expire(server: &Server) {
+    crate::memory::count_in_steps();
     let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
     loop {
         let (config, started) = (server.settings.current(), Instant::now());
@@ -31,7 +32,9 @@ fn expire(server: &Server) {
             !is_paused && expire_due_keys(&server.keyspace, &config, &server.shard, &mut journal);
         meter.absorb(&mut journal.tally);
         server.diagnostics.latency.observe("expire-cycle", started.elapsed(), &config);
-        if !more {
+        let evicted = server.pause.current().is_none()
+            && evict_excess(&server.keyspace, &config, &server.shard, &mut journal);
+        if !more && !evicted {
             sleep(EXPIRY_INTERVAL);
         }
     }

@@ -14,6 +14,7 @@ mod diagnostics;
 mod keyspace;
 mod listener;
 mod logging;
+pub mod memory;
 mod metrics;
 mod persistence;
 mod pubsub;

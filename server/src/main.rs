@@ -7,7 +7,7 @@ use slotraft::admin::local;
 use slotraft::config::Settings;
 
 #[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+static ALLOCATOR: slotraft::memory::Allocator = slotraft::memory::Allocator;
 
 /// Huge pages spare a large keyspace a TLB miss on each lookup, and cost nothing without a fork. Freed
 /// memory goes back to the system within a second, also while the server is idle. The sizes named here

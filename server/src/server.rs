@@ -77,6 +77,7 @@ impl Server {
             crate::listener::make_room_for(config.maxclients);
             Ok(())
         })?;
+        self.keyspace.eviction.reconsider();
         self.config_version.fetch_add(1, Release);
         Ok(())
     }

@@ -67,6 +67,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         aof_dir_name: config.appenddirname.clone(),
         aof_name: config.appendfilename.clone(),
     };
+    crate::memory::at_startup();
     let loading = Instant::now();
     let (shard, cluster) = if config.cluster_enabled {
         let cluster = Cluster::open(options, tuning(&config), store, announced_address(&config))?;

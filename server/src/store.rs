@@ -104,6 +104,7 @@ fn selected(call: &Call<'_>, keyspace: &Keyspace) -> Result<usize, CommandError>
 
 impl slotraft_cluster::Store for Store {
     fn apply(&self, mut entries: &[u8]) -> io::Result<()> {
+        crate::memory::count_in_steps();
         let ((batch, replay), config) = (&mut *self.batch.lock(), self.settings.current());
         let context =
             Context { keyspace: &self.keyspace, config: &config, mode: Mode::Replay, now: now() };

@@ -48,7 +48,7 @@ impl Watches {
 
     pub fn add(&mut self, db: &mut Db<'_>, key: &[u8]) {
         if self.keys.insert((db.index(), key.into())) {
-            db.watch(key, self.changed.clone());
+            db.untouched(|db| db.watch(key, self.changed.clone()));
         }
     }
 
@@ -67,7 +67,7 @@ impl Watches {
     /// Looks each key up, so that one whose deadline has passed counts as changed. Their slots must be held.
     pub fn expire(&self, db: &mut Db<'_>) {
         for (index, key) in &self.keys {
-            db.in_database(*index, |db| db.peek(key).is_some());
+            db.in_database(*index, |db| db.untouched(|db| db.peek(key).is_some()));
         }
     }
 }

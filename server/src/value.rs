@@ -50,6 +50,9 @@ pub trait Large: Any + Send {
     /// Roughly how many allocations it has, which is what freeing it costs.
     fn parts(&self) -> usize;
 
+    /// The bytes that it has allocated, judged by `samples` of its parts.
+    fn footprint(&self, samples: usize) -> usize;
+
     /// Whether its key should be deleted.
     fn is_spent(&self) -> bool;
 

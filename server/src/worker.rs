@@ -33,6 +33,7 @@ impl Worker {
         let runtime = builder
             .worker_threads(1)
             .thread_name(format!("worker-{number}"))
+            .on_thread_start(crate::memory::count_in_steps)
             .enable_all()
             .build()?;
         let (lobby, meter) = (server.shard.lobby(runtime.handle()), server.stats.new_meter());

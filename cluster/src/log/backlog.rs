@@ -115,9 +115,14 @@ impl Backlog {
         last.offset = offset;
     }
 
+    /// About how much memory it takes.
+    pub fn size(&self) -> u64 {
+        self.end().ahead_of(self.start) + self.batches.len() as u64 * BATCH_OVERHEAD
+    }
+
     /// Forgets the oldest batches until about `size` bytes are left, but none after `needed`.
     pub fn trim(&mut self, needed: Offset, size: u64) {
-        while self.end().ahead_of(self.start) + self.batches.len() as u64 * BATCH_OVERHEAD > size
+        while self.size() > size
             && let Some(batch) = self.batches.pop_front_if(|batch| batch.end.offset <= needed)
         {
             self.start = batch.end.offset;

@@ -109,7 +109,8 @@ impl Driver<'_> {
 
     pub fn seal(&mut self) {
         let (entries, end) = {
-            let mut tail = self.shard.tail.lock();
+            let tail = &mut *self.shard.tail.lock();
+            tail.buffers.note(&tail.entries, self.replicator().log().start(), tail.end);
             // A buffer that a large entry has grown leaves with it.
             let large = tail.entries.len() > LARGE_BATCH;
             let entries =
@@ -189,6 +190,7 @@ impl Driver<'_> {
             Action::SetAccess(access) => shard.queue(StoreJob::SetAccess(access)),
             Action::TakeOffice(epoch, end) => {
                 shard.tail.lock().end = end;
+                shard.tail.lock().buffers = Default::default();
                 self.begin_tenure(Tenure::new(epoch));
                 if shard.cluster.is_some() {
                     metrics::counter!("slotraft_offices_taken_total").increment(1);

@@ -6,6 +6,7 @@
 //! Locks are taken in this order: `applying`, the server's slots, `core`, `tail`.
 
 mod applier;
+mod buffers;
 mod disk;
 mod driver;
 mod link;
@@ -71,6 +72,7 @@ pub struct Shard {
 struct Tail {
     entries: BytesMut,
     end: Offset,
+    buffers: buffers::Buffers,
 }
 
 /// What a shard needs beyond its own disk when it is part of a cluster.
@@ -126,6 +128,7 @@ impl Shard {
             tail: Mutex::new(Tail {
                 entries: BytesMut::with_capacity(TAIL_CAPACITY),
                 end: Offset(0),
+                buffers: Default::default(),
             }),
             recording: AtomicBool::new(cluster.is_some() || aof == Aof::On),
             applying: Mutex::new(()),

@@ -95,6 +95,10 @@ impl Outbox {
         self.update(|state| state.closed = true);
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.state.lock().queued_bytes
+    }
+
     pub fn is_closed(&self) -> bool {
         self.state.lock().closed
     }

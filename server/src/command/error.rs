@@ -33,6 +33,8 @@ impl CommandError {
     pub const NO_SUCH_DATABASE: Self = Self::fixed("ERR DB index is out of range");
     pub const NO_CLUSTER: Self = Self::fixed("ERR This instance has cluster support disabled");
 
+    pub const OUT_OF_MEMORY: Self =
+        Self::fixed("OOM command not allowed when used memory > 'maxmemory'.");
     pub const WRONG_TYPE: Self =
         Self::fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
 

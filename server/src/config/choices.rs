@@ -1,6 +1,6 @@
 //! The words that some settings choose from, in the order of Redis's error texts.
 
-use super::format::Choice;
+use super::format::{Choice, Format};
 
 /// Which clients may use a dangerous command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,3 +13,45 @@ pub enum Allowed {
 
 pub(super) const ALLOWED: Choice<Allowed> =
     Choice(&[("no", Allowed::Never), ("yes", Allowed::Always), ("local", Allowed::Locally)]);
+
+/// What happens at `maxmemory`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// Only keys with a deadline are evicted.
+    pub volatile: bool,
+    pub victim: Victim,
+}
+
+/// Which key is evicted first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    None,
+    Random,
+    SoonestToExpire,
+    LeastRecentlyUsed,
+    LeastFrequentlyUsed,
+    LeastRecentlyModified,
+}
+
+impl Policy {
+    pub fn name(self) -> String {
+        POLICIES.show(&self)
+    }
+
+    pub fn counts_uses(self) -> bool {
+        self.victim == Victim::LeastFrequentlyUsed
+    }
+}
+
+pub(super) const POLICIES: Choice<Policy> = Choice(&[
+    ("volatile-lru", Policy { volatile: true, victim: Victim::LeastRecentlyUsed }),
+    ("volatile-lfu", Policy { volatile: true, victim: Victim::LeastFrequentlyUsed }),
+    ("volatile-random", Policy { volatile: true, victim: Victim::Random }),
+    ("volatile-ttl", Policy { volatile: true, victim: Victim::SoonestToExpire }),
+    ("volatile-lrm", Policy { volatile: true, victim: Victim::LeastRecentlyModified }),
+    ("allkeys-lru", Policy { volatile: false, victim: Victim::LeastRecentlyUsed }),
+    ("allkeys-lfu", Policy { volatile: false, victim: Victim::LeastFrequentlyUsed }),
+    ("allkeys-random", Policy { volatile: false, victim: Victim::Random }),
+    ("allkeys-lrm", Policy { volatile: false, victim: Victim::LeastRecentlyModified }),
+    ("noeviction", Policy { volatile: false, victim: Victim::None }),
+]);

@@ -82,6 +82,17 @@ settings! {
     "latency-tracking-info-percentiles"
         => latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles, Live;
 
+    /// How much memory a primary may use, besides that for its log and snapshots; 0 for no limit.
+    "maxmemory" => maxmemory: usize = "0", Memory(0, LONG), Live;
+    /// Which keys are evicted at that limit. If none can be, writes that take memory are refused.
+    "maxmemory-policy" => maxmemory_policy: Policy = "noeviction", POLICIES, Live;
+    /// How many keys are looked at for each that is evicted.
+    "maxmemory-samples" => maxmemory_samples: usize = "5", Integer(1, 64), Live;
+    /// The higher, the more uses it takes to raise a key's LFU counter.
+    "lfu-log-factor" => lfu_log_factor: u32 = "10", Integer(0, INT), Live;
+    /// The minutes without a use that lower an LFU counter by one; 0 for never.
+    "lfu-decay-time" => lfu_decay_time: u32 = "1", Integer(0, INT), Live;
+
     /// The most fields that a hash keeps packed.
     "hash-max-listpack-entries" | "hash-max-ziplist-entries"
         => hash_max_listpack_entries: usize = "512", Integer(0, LONG), Live;
@@ -189,7 +200,7 @@ impl Config {
     pub fn client_memory_limit(&self) -> usize {
         match self.maxmemory_clients {
             Share::Bytes(bytes) => bytes,
-            Share::Percent(percent) => 0 /*MAXMEM*/ / 100 * percent,
+            Share::Percent(percent) => self.maxmemory / 100 * percent,
         }
     }
 

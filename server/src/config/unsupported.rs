@@ -31,7 +31,7 @@ pub(super) static UNSUPPORTED: &[Unsupported] = &[
     value(&["rdma-port"], "0", "RDMA"),
     value(&["bind-source-addr"], "", "choosing the source of outgoing connections"),
     value(&["socket-mark-id"], "0", "marking sockets"),
-    value(&["maxmemory"], "0", "a memory limit"),
+    value(&["replica-ignore-maxmemory", "slave-ignore-maxmemory"], "yes", "evicting on a replica"),
     value(&["hash-seed"], "", "a fixed scan order"),
     value(&["import-mode"], "no", "suspending expiry"),
     action(&["loadmodule"], "loading modules"),

@@ -146,6 +146,7 @@ impl<'a> Round<'a> {
         handler: impl FnOnce(&mut Client, &mut Db<'_>, Reply<'_>) -> Outcome,
     ) -> Result<(), Stop> {
         self.check_one_slot(call.keys)?;
+        self.check_memory(client, call)?;
         let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
         let context = self.admit_call(client, locks.access(), call)?;
         let (start, protocol) = (out.len(), client.protocol);
@@ -220,7 +221,7 @@ impl<'a> Round<'a> {
     }
 
     #[inline(always)]
-    fn context(&self, mode: Mode<'a>) -> Context<'a> {
+    pub(super) fn context(&self, mode: Mode<'a>) -> Context<'a> {
         Context { keyspace: &self.server.keyspace, config: self.config, mode, now: self.now }
     }
 

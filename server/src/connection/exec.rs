@@ -40,6 +40,7 @@ impl Round<'_> {
             return Err(NOT_ALLOWED.into());
         } else if matches!(call.command.handler, Handler::Data(_)) || !call.keys.is_empty() {
             // Clients expect a redirect now, not only from `EXEC`.
+            self.check_memory(client, call)?;
             self.check_route(client, call)?;
         }
         let transaction = client.transaction.as_mut().expect("only a transaction queues");
@@ -79,12 +80,16 @@ impl Round<'_> {
             return Err(DOOMED.into());
         }
         self.check_one_slot(&transaction.keys)?;
+        let fits = self.check_memory_for_all(transaction)?;
         let watched = watches.into_iter().flat_map(Watches::locations);
         let keys = Vec::from_iter(transaction.keys.iter().copied().chain(watched));
         let locks =
             if transaction.roams { keyspace.try_lock_all() } else { keyspace.try_lock(&keys) };
         let locks = locks.ok_or(Stop::Contended)?;
-        let context = match self.admit(client, locks.access_to(&keys), &keys, transaction.writes) {
+        let context = match self
+            .admit(client, locks.access_to(&keys), &keys, transaction.writes)
+            .and_then(|context| Ok(fits.map(|()| context)?))
+        {
             Err(Stop::Failed(cause)) => {
                 return Err(CommandError::new(format!(
                     "EXECABORT Transaction discarded because of: {cause}"

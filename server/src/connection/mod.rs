@@ -6,6 +6,7 @@
 mod dispatch;
 mod exec;
 mod redirect;
+mod room;
 mod round;
 mod screen;
 mod waiting;

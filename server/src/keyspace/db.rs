@@ -17,7 +17,7 @@ use crate::client::{Client, Commit};
 use crate::command::CommandError;
 use crate::config::Config;
 use crate::pubsub::Origin;
-use crate::table::{self, Entry, Place};
+use crate::table::{self, Entry, Place, Usage};
 use crate::value::{Kind, Value};
 
 /// An edited string stays packed, and is copied by each edit, up to this size.
@@ -75,6 +75,8 @@ pub struct Db<'a> {
     logged: bool,
     in_transaction: bool,
     raises_events: bool,
+    /// The hash of the key whose use this command has counted last.
+    pub(super) last_used: Option<u64>,
 }
 
 impl<'a> Db<'a> {
@@ -97,6 +99,7 @@ impl<'a> Db<'a> {
             changed: false,
             logged: false,
             in_transaction: false,
+            last_used: None,
             raises_events: !config.notify_keyspace_events.is_empty(),
         }
     }
@@ -369,7 +372,7 @@ impl<'a> Db<'a> {
         self.in_database(index, |db| {
             let result = run(db);
             db.journal.record_verbatim(db.verbatim(request.encoded()));
-            (db.changed, db.logged) = (false, false);
+            (db.changed, db.logged, db.last_used) = (false, false, None);
             result
         })
     }
@@ -407,6 +410,7 @@ impl<'a> Db<'a> {
     #[inline]
     pub(super) fn note_changes(&mut self, found: Found, key: &[u8], count: usize) {
         self.count_changes(count);
+        self.touch_changed(found);
         self.notify_observers(found);
         self.invalidate(found, key, true);
     }
@@ -472,6 +476,7 @@ impl<'a> Db<'a> {
         if deadline.is_some_and(|deadline| deadline < self.now) {
             found.place = found.place.filter(|&place| self.outlives_deadline(found, place));
         }
+        self.touch(found);
         found
     }
 
@@ -485,14 +490,19 @@ impl<'a> Db<'a> {
 
     /// An expiry is a write, but not the command's own: it does not make the command be logged.
     pub(super) fn expire(&mut self, lock: usize, hash: u64, place: Place) {
+        let entry = self.discard(lock, hash, place, Event::Expired);
+        self.journal.tally.expired += 1;
+        self.keyspace.reclaimer.free_entry(entry);
+    }
+
+    pub(super) fn discard(&mut self, lock: usize, hash: u64, place: Place, event: Event) -> Entry {
         let found = Found { lock, hash, place: Some(place) };
         let entry = self.take(found, place);
         self.notify_observers(found);
         self.invalidate(found, entry.key(), false);
         self.record(&[b"DEL", entry.key()]);
-        self.raise(Event::Expired, entry.key());
-        self.journal.tally.expired += 1;
-        self.keyspace.reclaimer.free_entry(entry);
+        self.raise(event, entry.key());
+        entry
     }
 
     /// The way to every change of an entry: a running snapshot gets its old form first.
@@ -510,6 +520,8 @@ impl<'a> Db<'a> {
 
     pub(super) fn insert(&mut self, found: Found, mut entry: Entry) -> Place {
         self.reindex(Timer::Fields, found, entry.key(), None, Timer::Fields.of(&entry));
+        entry.set_usage(Usage::at(self.now));
+        self.last_used = Some(found.hash);
         let index = self.index;
         let data = self.data(found);
         entry.set_parity(data.parity);

@@ -8,6 +8,7 @@
 mod collections;
 mod db;
 mod events;
+mod eviction;
 mod expiry;
 mod fields;
 mod journal;
@@ -16,6 +17,7 @@ mod prefetch;
 mod readers;
 mod reclaim;
 mod shelf;
+mod touch;
 mod transfer;
 mod whole;
 
@@ -36,6 +38,7 @@ use reclaim::Reclaimer;
 
 pub use db::{Context, Db, Expiry, Mode};
 pub use events::Event;
+pub use eviction::{EVICTED_KEYS, MILLIS_OVER_LIMIT, Room, evict_excess, make_room, uncounted};
 pub use expiry::expire_due_keys;
 pub use journal::Journal;
 pub use shelf::{Shelf, SlotData, Timer};
@@ -78,6 +81,7 @@ pub struct Keyspace {
     pub capture: Mutex<Capture>,
     /// Where changes are announced.
     pub hub: Arc<Hub>,
+    pub eviction: eviction::Eviction,
     reclaimer: Reclaimer,
     databases: usize,
 }
@@ -110,6 +114,7 @@ impl Keyspace {
             quiet_until: per_slot(|| AtomicI64::new(i64::MAX)),
             capture: Mutex::default(),
             hub: Arc::default(),
+            eviction: Default::default(),
             reclaimer: Reclaimer::start(),
             databases,
         }
@@ -208,6 +213,7 @@ impl Keyspace {
 
     /// Call with the slot locked.
     fn note_deadline(&self, slot: Slot, deadline: UnixMillis) {
+        self.eviction.reconsider();
         let quiet_until = &self.quiet_until[slot.index()];
         if deadline.0 < quiet_until.load(Relaxed) {
             quiet_until.store(deadline.0, Relaxed);

@@ -1,7 +1,12 @@
 //! Frees large values and flushed tables on a thread of its own, where no client waits.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::mpsc::{Sender, channel};
 
+use super::Keyspace;
+use crate::memory;
 use crate::table::Entry;
 use crate::value::ValueRef;
 
@@ -9,20 +14,31 @@ use crate::value::ValueRef;
 const MANY_BYTES: usize = 1 << 20;
 const MANY_PARTS: usize = 64;
 
-pub struct Reclaimer(Sender<Box<dyn Send>>);
+pub struct Reclaimer {
+    queue: Sender<Box<dyn Send>>,
+    pending: Arc<AtomicUsize>,
+}
 
 impl Reclaimer {
     pub fn start() -> Reclaimer {
-        let (sender, garbage) = channel();
+        let ((queue, garbage), pending) = (channel(), Arc::new(AtomicUsize::new(0)));
+        let reclaimer = Reclaimer { queue, pending: pending.clone() };
+        let work = move || {
+            memory::count_in_steps();
+            for item in garbage {
+                drop(item);
+                memory::settle();
+                pending.fetch_sub(1, Release);
+            }
+        };
         let thread = std::thread::Builder::new().name("reclaim".into());
-        thread
-            .spawn(move || garbage.into_iter().for_each(drop))
-            .expect("a thread starts at start-up");
-        Reclaimer(sender)
+        thread.spawn(work).expect("a thread starts at start-up");
+        reclaimer
     }
 
     pub fn free(&self, garbage: impl Send + 'static) {
-        self.0.send(Box::new(garbage)).expect("the thread runs as long as its sender exists");
+        self.pending.fetch_add(1, Relaxed);
+        self.queue.send(Box::new(garbage)).expect("the thread runs as long as its sender exists");
     }
 
     #[inline]
@@ -34,5 +50,12 @@ impl Reclaimer {
         if is_large {
             self.free(entry);
         }
+    }
+}
+
+impl Keyspace {
+    /// How many values and flushes are deleted and not yet freed.
+    pub fn pending_frees(&self) -> usize {
+        self.reclaimer.pending.load(Acquire)
     }
 }

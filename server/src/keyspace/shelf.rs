@@ -9,6 +9,9 @@ use super::observers::Observers;
 use super::readers::Readers;
 use crate::table::{Deadlines, Entry, Place, Table};
 
+/// If fewer than one key in this many has a deadline, the index finds them sooner than a walk.
+const SPARSE_DEADLINES: usize = 4;
+
 /// Everything behind one slot's lock. What every command reads comes first, to share a cache line.
 #[derive(Default)]
 #[repr(C)]
@@ -78,6 +81,34 @@ impl Shelf {
     /// How many keys have such a deadline.
     pub fn count(&self, timer: Timer) -> usize {
         self.index(timer).map_or(0, Deadlines::len)
+    }
+
+    /// Visits about `count` keys from anywhere or, if `volatile`, as many that have a deadline.
+    pub fn sample(
+        &self,
+        volatile: bool,
+        count: usize,
+        rng: &mut fastrand::Rng,
+        mut visit: impl FnMut(&Entry),
+    ) {
+        let (all, timed) = (self.table.len(), self.count(Timer::Key));
+        if !volatile {
+            self.table.sample(count, rng, visit);
+        } else if timed * SPARSE_DEADLINES > all {
+            self.table.sample(count * all / timed, rng, |entry| {
+                if entry.deadline().is_some() {
+                    visit(entry);
+                }
+            });
+        } else if let Some(index) = self.index(Timer::Key) {
+            index.sample(&self.table, count, rng).for_each(visit);
+        }
+    }
+
+    /// The bytes of its table without the entries, and those of its deadlines.
+    pub fn overhead(&self, samples: usize) -> (usize, usize) {
+        let indexes = self.deadlines.iter().flat_map(|it| it.iter());
+        (self.table.overhead(samples), indexes.map(Deadlines::footprint).sum())
     }
 
     /// Keeps an index in step with a change to a key.

@@ -15,6 +15,7 @@ use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
 use crate::keyspace::{Keyspace, Shelf, SlotData, Timer};
+use crate::memory;
 use crate::table::Entry;
 
 pub use load::load;
@@ -39,7 +40,7 @@ impl Capture {
     #[cold]
     pub fn preserve(&mut self, db: usize, entry: &mut Entry, parity: bool) {
         let origin = self.origin(db);
-        save_once(&mut self.preserved, origin, entry, parity);
+        memory::for_snapshot(|| save_once(&mut self.preserved, origin, entry, parity));
     }
 
     pub fn adopt(&mut self, db: usize, shelf: Shelf, parity: bool) {
@@ -153,7 +154,7 @@ impl slotraft_cluster::Snapshot for Snapshot<'_> {
     fn write(mut self: Box<Self>, label: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
         let aux = Vec::from_iter(label.map(|label| (LABEL_FIELD, label)));
         let mut file = FileWriter::new(out, self.version, &aux)?;
-        self.walk(|records| file.write(records))?;
+        memory::for_snapshot(|| self.walk(|records| file.write(records)))?;
         file.finish().map(drop)
     }
 }
@@ -165,5 +166,6 @@ impl Drop for Snapshot<'_> {
             self.walk(|_| Ok(())).expect("discarding cannot fail");
         }
         *self.keyspace.capture.lock() = Capture::default();
+        memory::end_snapshot();
     }
 }

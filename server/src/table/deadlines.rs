@@ -38,6 +38,19 @@ impl Item {
     fn hash_prefix(self) -> u64 {
         (self.bits() as u64) << (64 - HASH_BITS)
     }
+
+    fn find_in(
+        self,
+        table: &Table,
+        deadline_of: impl Fn(&Entry) -> Option<UnixMillis>,
+    ) -> (Place, u64) {
+        let mut hash = 0;
+        let place = table.find_by(self.hash_prefix(), |entry| {
+            hash = super::hash(entry.key());
+            deadline_of(entry).is_some_and(|deadline| Item::new(deadline, hash) == self)
+        });
+        (place.expect("every indexed deadline has its entry"), hash)
+    }
 }
 
 #[derive(Default)]
@@ -66,12 +79,25 @@ impl Deadlines {
         table: &Table,
         deadline_of: impl Fn(&Entry) -> Option<UnixMillis>,
     ) -> Option<(Place, u64)> {
-        let (first, mut hash) = (self.first()?, 0);
-        let place = table.find_by(first.hash_prefix(), |entry| {
-            hash = super::hash(entry.key());
-            deadline_of(entry).is_some_and(|deadline| Item::new(deadline, hash) == first)
-        });
-        Some((place.expect("every indexed deadline has its entry"), hash))
+        Some(self.first()?.find_in(table, deadline_of))
+    }
+
+    /// The keys of up to `count` neighbouring deadlines, from anywhere.
+    pub fn sample<'a>(
+        &'a self,
+        table: &'a Table,
+        count: usize,
+        rng: &mut fastrand::Rng,
+    ) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let number = rng.usize(..self.chunks.len().max(1));
+        let skipped = self.chunks.get(number).map_or(0, |chunk| rng.usize(..chunk.len()));
+        let items = self.chunks.range(number..).chain(&self.chunks).flatten().skip(skipped);
+        items.take(count.min(self.len)).map(|item| table.at(item.find_in(table, Entry::deadline).0))
+    }
+
+    /// About how many bytes it takes.
+    pub fn footprint(&self) -> usize {
+        self.len * size_of::<Item>() * 6 / 5
     }
 
     pub fn count_before(&self, time: UnixMillis) -> usize {

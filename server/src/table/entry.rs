@@ -1,7 +1,8 @@
 //! A key with its value and deadline, in one allocation and behind one word.
 //!
-//! A small entry is packed: flags, key length, value length (2 bytes), an optional deadline (8), the
-//! key and the value. A 16-byte key with a 32-byte value takes 52 bytes, and one cache miss to read.
+//! A small entry is packed: flags, key length, value length (2 bytes), a key's [`Usage`] (4), an optional
+//! deadline (8), the key and the value. A 16-byte key with a 32-byte value takes 56 bytes, or 64 with a
+//! deadline, and one cache miss to read. A collection's members have no usage.
 //! Anything larger is an ordinary [`Boxed`]. The word's top 16 bits, which addresses do not use, hold the
 //! table's tag, and its lowest bit tells the two forms apart. All of the table's `unsafe` is here.
 
@@ -13,6 +14,8 @@ use std::ptr::NonNull;
 
 use slotraft_proto::time::UnixMillis;
 
+use super::Usage;
+use crate::memory::size_class;
 use crate::value::{Packing, Value, ValueRef};
 
 const TAG_SHIFT: u32 = 48;
@@ -21,10 +24,14 @@ const ADDRESS_MASK: usize = ((1 << TAG_SHIFT) - 1) & !BOXED;
 
 const HEADER_SIZE: usize = 4;
 const DEADLINE_SIZE: usize = 8;
-const HAS_DEADLINE: u8 = 1;
-const PARITY: u8 = 2;
+const USAGE_SIZE: usize = 4;
+const PARITY: u8 = 1;
+const EDITED: u8 = 2;
+/// Each of these two flags is the size of the part that it announces.
+const HAS_USAGE: u8 = USAGE_SIZE as u8;
+const HAS_DEADLINE: u8 = DEADLINE_SIZE as u8;
 /// The flags above these hold zero for a string, or one more than the number of a [`Packing`].
-const PACKING_SHIFT: u32 = 2;
+const PACKING_SHIFT: u32 = 4;
 /// Beyond this, changing a deadline would copy too much, and the box's overhead no longer matters.
 const MAX_PACKED_VALUE: usize = 4096;
 /// Spare room in the copy that an edit works on, so that most edits do not reallocate.
@@ -41,7 +48,9 @@ struct Boxed {
     key: Box<[u8]>,
     value: Value,
     deadline: Option<UnixMillis>,
+    usage: Usage,
     parity: bool,
+    edited: bool,
 }
 
 enum Form<P, B> {
@@ -52,9 +61,14 @@ enum Form<P, B> {
 /// Where the key starts, where the value starts, and the size, from a packed entry's header.
 #[inline]
 fn packed_offsets(header: [u8; HEADER_SIZE]) -> (usize, usize, usize) {
-    let key = HEADER_SIZE + usize::from(header[0] & HAS_DEADLINE) * DEADLINE_SIZE;
+    let key = HEADER_SIZE + usize::from(header[0] & (HAS_USAGE | HAS_DEADLINE));
     let value = key + usize::from(header[1]);
     (key, value, value + usize::from(u16::from_le_bytes([header[2], header[3]])))
+}
+
+#[inline]
+fn deadline_offset(flags: u8) -> usize {
+    HEADER_SIZE + usize::from(flags & HAS_USAGE)
 }
 
 #[inline]
@@ -89,8 +103,25 @@ fn packed_layout(size: usize) -> Layout {
 }
 
 impl Entry {
-    /// An entry with a copy of `bytes`, which are a string unless they have a packing.
+    /// A key's entry with a copy of `bytes`, which are a string unless they have a packing.
+    #[inline]
     pub fn new(
+        key: &[u8],
+        packing: Option<Packing>,
+        bytes: &[u8],
+        deadline: Option<UnixMillis>,
+    ) -> Entry {
+        Entry::build(HAS_USAGE, key, packing, bytes, deadline)
+    }
+
+    /// An entry within a collection.
+    #[inline]
+    pub fn member(name: &[u8], value: &[u8], deadline: Option<UnixMillis>) -> Entry {
+        Entry::build(0, name, None, value, deadline)
+    }
+
+    fn build(
+        more_flags: u8,
         key: &[u8],
         packing: Option<Packing>,
         bytes: &[u8],
@@ -100,10 +131,10 @@ impl Entry {
             return Entry::boxed(key, owned(packing, bytes.to_vec()), deadline);
         };
         let [low, high] = (bytes.len() as u16).to_le_bytes();
-        let header = [flags(packing, deadline), key_len, low, high];
+        let header = [flags(packing, deadline) | more_flags, key_len, low, high];
         let (key_start, value_start, size) = packed_offsets(header);
         let layout = packed_layout(size);
-        // SAFETY: the size is not zero, and the four parts fill exactly the offsets that give it.
+        // SAFETY: the size is not zero, and the parts fill exactly the offsets that give it.
         unsafe {
             let start = NonNull::new(alloc::alloc(layout));
             let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
@@ -111,8 +142,11 @@ impl Entry {
                 start.add(offset).as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len());
             };
             put(0, &header);
+            if more_flags & HAS_USAGE != 0 {
+                put(HEADER_SIZE, &[0; USAGE_SIZE]);
+            }
             if let Some(deadline) = deadline {
-                put(HEADER_SIZE, &deadline.0.to_le_bytes());
+                put(deadline_offset(more_flags), &deadline.0.to_le_bytes());
             }
             put(key_start, key);
             put(value_start, bytes);
@@ -128,7 +162,8 @@ impl Entry {
     }
 
     fn boxed(key: &[u8], value: Value, deadline: Option<UnixMillis>) -> Entry {
-        let boxed = Box::new(Boxed { key: key.into(), value, deadline, parity: false });
+        let (usage, parity, edited) = Default::default();
+        let boxed = Box::new(Boxed { key: key.into(), value, deadline, usage, parity, edited });
         Entry::from_address(NonNull::from(Box::leak(boxed)).cast(), BOXED)
     }
 
@@ -164,7 +199,7 @@ impl Entry {
         }
     }
 
-    /// A caller must not change the lengths in a packed header, nor `HAS_DEADLINE`.
+    /// A caller must not change the lengths in a packed header, nor `HAS_USAGE` or `HAS_DEADLINE`.
     #[inline]
     fn form_mut(&mut self) -> Form<&mut [u8], &mut Boxed> {
         // SAFETY: as in `form`, and the borrow is exclusive.
@@ -194,10 +229,11 @@ impl Entry {
         self.0 = self.0.with_addr(word.expect("an address is not zero"));
     }
 
-    /// Takes `new`'s contents, and keeps its own place in the table. Returns what it was.
+    /// Takes `new`'s contents, and keeps its own place in the table and its usage. Returns what it was.
     pub fn swap_in(&mut self, mut new: Entry) -> Entry {
         new.set_tag(self.tag());
         new.set_parity(self.parity());
+        new.set_usage(self.usage());
         std::mem::replace(self, new)
     }
 
@@ -243,10 +279,58 @@ impl Entry {
         match self.form() {
             Form::Packed(bytes) if bytes[0] & HAS_DEADLINE == 0 => None,
             Form::Packed(bytes) => {
-                Some(UnixMillis(i64::from_le_bytes(*bytes[HEADER_SIZE..].first_chunk()?)))
+                let stored = bytes[deadline_offset(bytes[0])..].first_chunk()?;
+                Some(UnixMillis(i64::from_le_bytes(*stored)))
             }
             Form::Boxed(boxed) => boxed.deadline,
         }
+    }
+
+    #[inline]
+    pub fn usage(&self) -> Usage {
+        match self.form() {
+            Form::Packed(&[flags, _, _, _, a, b, c, d, ..]) if flags & HAS_USAGE != 0 => {
+                Usage(u32::from_le_bytes([a, b, c, d]))
+            }
+            Form::Packed(_) => Usage::default(),
+            Form::Boxed(boxed) => boxed.usage,
+        }
+    }
+
+    /// Writes only a change, so that cores can share a hot key's cache line.
+    #[inline]
+    pub fn set_usage(&mut self, usage: Usage) {
+        if self.usage() == usage {
+            return;
+        }
+        match self.form_mut() {
+            Form::Packed(bytes) if bytes[0] & HAS_USAGE == 0 => {}
+            Form::Packed(bytes) => {
+                bytes[HEADER_SIZE..][..USAGE_SIZE].copy_from_slice(&usage.0.to_le_bytes());
+            }
+            Form::Boxed(boxed) => boxed.usage = usage,
+        }
+    }
+
+    /// Whether the value has been edited since it was last stored whole.
+    pub fn is_edited(&self) -> bool {
+        match self.form() {
+            Form::Packed(bytes) => bytes[0] & EDITED != 0,
+            Form::Boxed(boxed) => boxed.edited,
+        }
+    }
+
+    /// The bytes that it takes. A large value is judged by `samples` of its parts.
+    pub fn footprint(&self, samples: usize) -> usize {
+        let boxed = match self.form() {
+            Form::Packed(bytes) => return size_class(bytes.len()),
+            Form::Boxed(boxed) => boxed,
+        };
+        let value = match &boxed.value {
+            Value::String(bytes) | Value::Packed(_, bytes) => size_class(bytes.capacity()),
+            Value::Large(large) => size_class(size_of_val(&**large)) + large.footprint(samples),
+        };
+        size_class(size_of::<Boxed>()) + size_class(boxed.key.len()) + value
     }
 
     /// One bit for snapshots, which tell by it whether they have saved the entry.
@@ -276,27 +360,32 @@ impl Entry {
         if let Form::Packed(bytes) = self.form_mut()
             && let (_, start, size) = packed_offsets(header_of(bytes))
             && size - start == new.len()
-            && bytes[0] & !PARITY == flags(packing, deadline)
+            && bytes[0] & !(PARITY | EDITED | HAS_USAGE) == flags(packing, deadline)
         {
+            bytes[0] &= !EDITED;
             bytes[start..].copy_from_slice(new);
             if deadline.is_some() {
                 self.set_deadline(deadline);
             }
             return None;
         }
-        Some(self.swap_in(Entry::new(self.key(), packing, new, deadline)))
+        let has_usage =
+            if let Form::Packed(old) = self.form() { old[0] & HAS_USAGE } else { HAS_USAGE };
+        Some(self.swap_in(Entry::build(has_usage, self.key(), packing, new, deadline)))
     }
 
     pub fn set_deadline(&mut self, deadline: Option<UnixMillis>) {
         match (self.form_mut(), deadline) {
             (Form::Boxed(boxed), _) => boxed.deadline = deadline,
             (Form::Packed(bytes), Some(deadline)) if bytes[0] & HAS_DEADLINE != 0 => {
-                bytes[HEADER_SIZE..][..DEADLINE_SIZE].copy_from_slice(&deadline.0.to_le_bytes());
+                let start = deadline_offset(bytes[0]);
+                bytes[start..][..DEADLINE_SIZE].copy_from_slice(&deadline.0.to_le_bytes());
             }
             (Form::Packed(packed), _) => {
                 let ((packing, bytes), (key, value, _)) =
                     (flat(packed), packed_offsets(header_of(packed)));
-                let new = Entry::new(&packed[key..value], packing, bytes, deadline);
+                let kept = packed[0] & (EDITED | HAS_USAGE);
+                let new = Entry::build(kept, &packed[key..value], packing, bytes, deadline);
                 self.swap_in(new);
             }
         }
@@ -306,7 +395,10 @@ impl Entry {
     /// copy it.
     pub fn edit<T>(&mut self, packed_limit: usize, edit: impl FnOnce(&mut Value) -> T) -> T {
         let mut value = match self.form_mut() {
-            Form::Boxed(boxed) => return edit(&mut boxed.value),
+            Form::Boxed(boxed) => {
+                boxed.edited = true;
+                return edit(&mut boxed.value);
+            }
             Form::Packed(packed) => {
                 let (packing, bytes) = flat(packed);
                 let mut copy = Vec::with_capacity(bytes.len() + EDIT_ROOM);
@@ -318,6 +410,10 @@ impl Entry {
         match value.borrow().flat().filter(|(_, bytes)| bytes.len() <= packed_limit) {
             Some((packing, bytes)) => drop(self.overwrite(packing, bytes, deadline)),
             None => drop(self.swap_in(Entry::boxed(self.key(), value, deadline))),
+        }
+        match self.form_mut() {
+            Form::Packed(bytes) => bytes[0] |= EDITED,
+            Form::Boxed(boxed) => boxed.edited = true,
         }
         result
     }

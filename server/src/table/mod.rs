@@ -13,14 +13,17 @@
 mod deadlines;
 mod entry;
 mod segment;
+mod usage;
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
+use crate::memory::{extrapolate, of_vec, size_class};
 use segment::{MAX_CELLS, Segment};
 
 pub use deadlines::Deadlines;
 pub use entry::{Entry, TYPICAL_ENTRY_END, prefetch, prefetch_span};
+pub use usage::Usage;
 
 /// A table with fewer entries than one in this many possible cells is sparse.
 const SPARSE: usize = 2048;
@@ -176,9 +179,36 @@ impl Table {
         directory.prefixes[start..][..count].fill(directory.rest.len() as u32);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+    fn segments(&self) -> impl Iterator<Item = &Segment> {
         let rest = self.directory.iter().flat_map(|directory| &directory.rest);
-        std::iter::once(&self.first).chain(rest).flat_map(Segment::iter)
+        std::iter::once(&self.first).chain(rest)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.segments().flat_map(Segment::iter)
+    }
+
+    /// The bytes that it takes without its entries, judged by `samples` segments.
+    pub fn overhead(&self, samples: usize) -> usize {
+        let (directory, more) = self.directory.as_ref().map_or((0, 0), |it| {
+            (size_of::<Directory>() + of_vec(&it.prefixes) + of_vec(&it.rest), it.rest.len())
+        });
+        let cells = self.segments().map(|it| (size_class(it.size() * size_of::<Entry>()), 1));
+        directory + extrapolate(cells, samples, 1 + more)
+    }
+
+    pub fn footprint(&self, samples: usize) -> usize {
+        let entries = self.iter().map(|entry| (entry.footprint(samples), 1));
+        self.overhead(samples) + extrapolate(entries, samples, self.len)
+    }
+
+    /// Visits about `count` neighbouring entries, from anywhere.
+    pub fn sample(&self, count: usize, rng: &mut fastrand::Rng, mut visit: impl FnMut(&Entry)) {
+        let mut budget = count.min(self.len);
+        let start = if count < self.len { rng.u64(..) } else { 0 };
+        if self.scan(start, &mut budget, &mut visit).is_none() {
+            self.scan(0, &mut budget, visit);
+        }
     }
 
     /// Any entry, each as likely as the others.

@@ -7,7 +7,7 @@ use slotraft_proto::hyperloglog::{self, Fault, Sketch, SketchMut, Union};
 
 use super::string::string_of;
 use crate::command::*;
-use crate::keyspace::{Db, Event, Expiry, Mode};
+use crate::keyspace::{Db, Event, Mode};
 
 pub const FAMILY: Family = Family { group: "hyperloglog", commands: &[PFADD, PFCOUNT, PFMERGE] };
 
@@ -122,9 +122,10 @@ fn edit(
         changed
     };
     if !db.revise_string(key, event, &mut apply)? {
-        let mut bytes = hyperloglog::EMPTY.to_vec();
-        apply(&mut bytes);
-        db.set(key, &bytes, Expiry::Never, event);
+        db.edit_string(key, event, |bytes| {
+            bytes.extend_from_slice(&hyperloglog::EMPTY);
+            apply(bytes);
+        })?;
         changed = true;
     }
     if let Some(bytes) = to_log {

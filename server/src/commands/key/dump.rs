@@ -7,6 +7,7 @@ use super::deadline::{self, TimeForm};
 use crate::command::*;
 use crate::config::Config;
 use crate::keyspace::{Db, Event, Expiry};
+use crate::table::Usage;
 use crate::types;
 use crate::value::{Value, ValueRef};
 
@@ -55,7 +56,7 @@ fn restore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let key = args.bytes()?;
     // A bad TTL is reported only after bad options and a taken name.
     let (ttl, payload) = (args.integer(), args.bytes()?);
-    let (replaces, form) = parse_options(args)?;
+    let (replaces, form, usage) = parse_options(args, db)?;
     if !replaces && db.peek(key).is_some() {
         return Err(TAKEN);
     }
@@ -66,26 +67,34 @@ fn restore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     };
     let value = decode(payload::open(payload).ok_or(BAD_SEAL)?, db.config()).ok_or(BAD_BODY)?;
     store(db, key, value, deadline, Event::Restore);
+    db.set_usage(key, usage);
     Ok(reply.ok())
 }
 
-/// Whether to replace a key, and how the TTL is stated. Keys have no idle time or frequency here, so
-/// those are only checked.
-fn parse_options(mut args: Args<'_>) -> Result<(bool, TimeForm), CommandError> {
-    let (mut replaces, mut form) = (false, TimeForm::Millis);
+/// Whether to replace a key, how the TTL is stated, and the key's usage. As in Redis, only the option
+/// that suits the eviction policy has an effect.
+fn parse_options(mut args: Args<'_>, db: &Db<'_>) -> Result<(bool, TimeForm, Usage), CommandError> {
+    let (mut replaces, mut form, mut usage) = (false, TimeForm::Millis, Usage::at(db.now()));
+    let counts_uses = db.config().maxmemory_policy.counts_uses();
     let (mut has_idle_time, mut has_frequency) = (false, false);
     while !args.is_empty() {
         if args.keyword("ABSTTL") {
             form = TimeForm::UnixMillis;
         } else if !has_frequency && args.flag("IDLETIME", &mut has_idle_time) {
-            u64::try_from(args.integer()?).map_err(|_| BAD_IDLE_TIME)?;
+            let seconds = u64::try_from(args.integer()?).map_err(|_| BAD_IDLE_TIME)?;
+            if !counts_uses {
+                usage = Usage::idle_for(seconds, db.now());
+            }
         } else if !has_idle_time && args.flag("FREQ", &mut has_frequency) {
-            u8::try_from(args.integer()?).map_err(|_| BAD_FREQUENCY)?;
+            let count = u8::try_from(args.integer()?).map_err(|_| BAD_FREQUENCY)?;
+            if counts_uses {
+                usage = Usage::counted(count, db.now());
+            }
         } else if !args.flag("REPLACE", &mut replaces) {
             return Err(CommandError::SYNTAX);
         }
     }
-    Ok((replaces, form))
+    Ok((replaces, form, usage))
 }
 
 /// Replaces a key, and logs that as one `RESTORE`, or as `DEL` if the value is empty or already due.

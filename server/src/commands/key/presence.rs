@@ -35,8 +35,8 @@ pub const EXISTS: Command = Command::new("exists", exists)
     .tips(&["request_policy:multi_shard", "response_policy:agg_sum"])
     .args(&[Arg::key("key").multiple()]);
 
-pub const TOUCH: Command = Command::new("touch", exists)
-    .summary("Looks keys up without returning them, and counts those that exist.")
+pub const TOUCH: Command = Command::new("touch", touch)
+    .summary("Marks keys as just used, and counts those that exist.")
     .since("3.2.1")
     .arity(Arity::AtLeast(2))
     .flags(&[Flag::ReadOnly, Flag::Fast])
@@ -46,7 +46,11 @@ pub const TOUCH: Command = Command::new("touch", exists)
     .args(&[Arg::key("key").multiple()]);
 
 fn exists(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.count(args.filter(|key| db.get(key).is_some()).count()))
+    Ok(reply.count(args.filter(|key| db.glance(key).is_some()).count()))
+}
+
+fn touch(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    Ok(reply.count(db.touching(|db| args.filter(|key| db.get(key).is_some()).count())))
 }
 
 pub const TYPE: Command = Command::new("type", type_of)
@@ -58,5 +62,5 @@ pub const TYPE: Command = Command::new("type", type_of)
     .args(&[Arg::key("key")]);
 
 fn type_of(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.status(db.get(args.bytes()?).map_or("none", |entry| entry.value().kind().name())))
+    Ok(reply.status(db.glance(args.bytes()?).map_or("none", |entry| entry.value().kind().name())))
 }

@@ -62,7 +62,7 @@ fn pexpiretime(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
 
 fn read_deadline(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>, form: TimeForm) -> Outcome {
     let now = db.now();
-    Ok(reply.integer(match db.get(args.bytes()?) {
+    Ok(reply.integer(match db.glance(args.bytes()?) {
         Some(entry) => entry.deadline().map_or(NO_DEADLINE, |deadline| form.time(deadline, now)),
         None => NO_KEY,
     }))

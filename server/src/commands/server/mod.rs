@@ -5,6 +5,7 @@ mod config;
 mod debug;
 mod info;
 mod latency;
+mod memory;
 mod replication;
 mod saving;
 mod slowlog;
@@ -23,6 +24,7 @@ pub const FAMILY: Family = Family {
         config::CONFIG,
         debug::DEBUG,
         info::INFO,
+        memory::MEMORY,
         replication::ROLE,
         saving::SAVE,
         saving::BGSAVE,

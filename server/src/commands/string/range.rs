@@ -3,7 +3,7 @@
 
 use super::{make_room, pad, string_of};
 use crate::command::*;
-use crate::keyspace::{Db, Event};
+use crate::keyspace::{Db, Event, Expiry};
 
 const BAD_OFFSET: CommandError = CommandError::fixed("ERR offset is out of range");
 const TOO_LONG: CommandError =
@@ -68,7 +68,10 @@ pub const APPEND: Command = Command::new("append", append)
 
 fn append(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, suffix) = (args.bytes()?, args.bytes()?);
-    let len = string_of(db.peek(key))?.map_or(0, <[u8]>::len);
+    let Some(len) = string_of(db.peek(key))?.map(<[u8]>::len) else {
+        db.set(key, suffix, Expiry::Never, Event::Append);
+        return Ok(reply.count(suffix.len()));
+    };
     let end = checked_end(db, len, suffix)?;
     db.edit_string(key, Event::Append, |value| {
         make_room(value, end);

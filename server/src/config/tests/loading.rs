@@ -130,10 +130,10 @@ fn errors_give_the_file_line_and_cause() {
 #[test]
 fn unsupported_directives_pass_only_when_they_ask_for_nothing() {
     let loads = |line| Folder::new().try_load(&["-"], line).is_ok();
-    assert!(loads("maxmemory 0mb\nrequirepass \"\"\nslaveof NO ONE\ntls-cluster No"));
+    assert!(loads("tls-port 0\nrequirepass \"\"\nslaveof NO ONE\ntls-cluster No"));
     assert!(loads("user default on nopass sanitize-payload ~* &* +@all"));
     for line in [
-        "maxmemory 1gb",
+        "replica-ignore-maxmemory no",
         "tls-port 6380",
         "replicaof 127.0.0.1 6379",
         "rename-command FLUSHALL \"\"",

@@ -64,7 +64,7 @@ impl Hash {
         let new = expiry.applied_to(old);
         match place {
             Some(place) => drop(self.table.at_mut(place).overwrite(None, value, new)),
-            None => drop(self.table.insert(hash, Entry::new(name, None, value, new))),
+            None => drop(self.table.insert(hash, Entry::member(name, value, new))),
         }
         self.deadlines.update(hash, old, new);
     }
@@ -92,6 +92,10 @@ impl Large for Hash {
 
     fn parts(&self) -> usize {
         self.table.len()
+    }
+
+    fn footprint(&self, samples: usize) -> usize {
+        self.table.footprint(samples) + self.deadlines.footprint()
     }
 
     fn is_spent(&self) -> bool {

@@ -102,6 +102,17 @@ impl Large for List {
         self.nodes().len()
     }
 
+    fn footprint(&self, samples: usize) -> usize {
+        // The nodes at the ends are the untypical ones.
+        let (nodes, sized) = (self.nodes(), |node: &Node| (node.footprint(), node.len()));
+        let inner = nodes.iter().skip(1).take(nodes.len().saturating_sub(2)).map(sized);
+        let ends = nodes.front().into_iter().chain(nodes.back().filter(|_| nodes.len() > 1));
+        let (bytes, len) = ends.map(sized).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        nodes.capacity() * size_of::<Node>()
+            + bytes
+            + crate::memory::extrapolate(inner, samples, self.len() - len)
+    }
+
     fn is_spent(&self) -> bool {
         self.len() == 0
     }

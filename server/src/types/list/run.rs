@@ -128,6 +128,10 @@ impl Node {
         &self.buffer[self.start..]
     }
 
+    pub fn footprint(&self) -> usize {
+        crate::memory::of_vec(&self.buffer)
+    }
+
     /// Its size as a listpack.
     #[inline]
     pub fn size(&self) -> usize {

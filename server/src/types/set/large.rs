@@ -35,7 +35,7 @@ impl Set {
         let hash = table::hash(member);
         let is_new = self.table.find(hash, member).is_none();
         if is_new {
-            self.table.insert(hash, Entry::new(member, None, b"", None));
+            self.table.insert(hash, Entry::member(member, b"", None));
             self.peak = self.peak.max(self.table.len());
         }
         is_new
@@ -77,6 +77,10 @@ impl Large for Set {
 
     fn parts(&self) -> usize {
         self.table.len()
+    }
+
+    fn footprint(&self, samples: usize) -> usize {
+        self.table.footprint(samples)
     }
 
     fn is_spent(&self) -> bool {

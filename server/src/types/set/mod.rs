@@ -283,5 +283,5 @@ impl Edit<'_, Set> {
 }
 
 fn owned(member: Element<'_>) -> Entry {
-    member.with_bytes(|text| Entry::new(text, None, b"", None))
+    member.with_bytes(|text| Entry::member(text, b"", None))
 }

@@ -15,6 +15,8 @@ use super::tree::{Key, Tree};
 use super::{Change, End};
 use crate::value::{Kind, Large};
 
+const TREE_BYTES_PER_MEMBER: usize = 15;
+
 #[derive(Default)]
 pub struct SortedSet {
     members: Members,
@@ -162,6 +164,10 @@ impl Large for SortedSet {
 
     fn parts(&self) -> usize {
         self.members.page_count() + self.members.len() / 32
+    }
+
+    fn footprint(&self, samples: usize) -> usize {
+        self.members.footprint(samples) + self.members.len() * TREE_BYTES_PER_MEMBER
     }
 
     fn is_spent(&self) -> bool {

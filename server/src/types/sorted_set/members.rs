@@ -36,6 +36,10 @@ impl Members {
         self.slab.set_score(number, score);
     }
 
+    pub fn footprint(&self, samples: usize) -> usize {
+        crate::memory::of_vec(&self.buckets) + self.slab.footprint(samples, self.len)
+    }
+
     pub fn page_count(&self) -> usize {
         self.slab.page_count()
     }

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::reserve_tightly;
+use crate::memory::{extrapolate, of_vec};
 use crate::table::prefetch;
 
 pub type Number = u32;
@@ -157,6 +158,13 @@ impl Slab {
         if was_full {
             self.roomy.insert(listing);
         }
+    }
+
+    /// The bytes that it takes for so many records.
+    pub fn footprint(&self, samples: usize, records: usize) -> usize {
+        let pages = self.pages.iter().filter(|page| page.live > 0);
+        let pages = pages.map(|page| (of_vec(&page.bytes), page.live as usize));
+        of_vec(&self.pages) + extrapolate(pages, samples, records)
     }
 
     pub fn page_count(&self) -> usize {

@@ -21,6 +21,7 @@ use slotraft_proto::rdb::{Encoder, ValueType};
 use slotraft_proto::time::UnixMillis;
 
 use super::Collection;
+use crate::memory::{extrapolate, size_class};
 use crate::value::{Kind, Large, Value};
 
 pub use entries::{Entries, MAX_SIZE};
@@ -88,6 +89,23 @@ impl Large for Stream {
         self.entries.node_count()
             + messages.sum::<usize>()
             + self.groups.values().map(of_group).sum::<usize>()
+    }
+
+    fn footprint(&self, samples: usize) -> usize {
+        // A map's nodes are about two thirds full, and `group` gives the cost of a pending entry.
+        let place = size_of::<(Id, node::Node)>() * 3 / 2;
+        let nodes =
+            self.entries.nodes.values().map(|node| (size_class(node.size()) + place, node.live()));
+        let groups = self.groups.values().map(|group| {
+            (
+                size_of::<Group>()
+                    + group.consumers().len() * size_of::<Consumer>()
+                    + group.pending().len() * 72,
+                1,
+            )
+        });
+        extrapolate(nodes, samples, self.entries.len())
+            + extrapolate(groups, samples, self.groups.len())
     }
 
     fn is_spent(&self) -> bool {

@@ -119,9 +119,22 @@ impl Load {
 
     /// Writes every key once.
     pub fn fill(&self, port: u16) -> Result<()> {
-        let pipelines = self.shape.keys.div_ceil(self.pipeline as u64);
-        let (mut numbers, mut started) = ((0..self.shape.keys).cycle(), 0..pipelines);
-        self.drive(port, || numbers.next().unwrap_or(0), || started.next().is_some()).map(drop)
+        self.use_each(port, self.shape.keys, 0..self.shape.keys).map(drop)
+    }
+
+    /// Uses these keys in turn, and returns the commands per second.
+    pub fn play(&self, port: u16, keys: &[u64]) -> Result<f64> {
+        self.use_each(port, keys.len() as u64, keys.iter().copied())
+    }
+
+    fn use_each(
+        &self,
+        port: u16,
+        count: u64,
+        keys: impl Iterator<Item = u64> + Clone,
+    ) -> Result<f64> {
+        let (mut numbers, mut started) = (keys.cycle(), 0..count.div_ceil(self.pipeline as u64));
+        self.drive(port, || numbers.next().unwrap_or(0), || started.next().is_some())
     }
 
     /// Uses uniformly chosen keys for `duration`, and returns the commands per second.

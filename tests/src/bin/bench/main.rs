@@ -1,6 +1,8 @@
 //! The benchmark: slotraft, Redis, Valkey and a do-nothing server take turns in one run, with the same
 //! settings and every reply checked. docs/performance.md has the method and the current figures.
 
+mod cache;
+mod compact;
 mod failover;
 mod families;
 mod load;
@@ -47,6 +49,10 @@ enum Part {
     Failover,
     /// A sample of each family's commands
     Families,
+    /// Hit rate, memory and speed at `maxmemory`
+    Cache,
+    /// The size of a bitmap, and the error of a HyperLogLog
+    Compact,
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -62,12 +68,16 @@ fn main() -> Result<()> {
             options.memory()?;
             failover::measure();
             families::measure(&options)?;
+            cache::measure(&options)?;
+            compact::measure()?;
         }
         Some(Part::Throughput) => options.throughput()?,
         Some(Part::Replicated) => options.replicated()?,
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
         Some(Part::Families) => families::measure(&options)?,
+        Some(Part::Cache) => cache::measure(&options)?,
+        Some(Part::Compact) => compact::measure()?,
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
             let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use slotraft_cluster::{Access, Tenure};
 use slotraft_proto::number::parse_i64;
@@ -23,15 +24,33 @@ const TOO_LONG: CommandError =
     CommandError::fixed("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
 const NOT_WRITABLE: CommandError = CommandError::fixed("ERR this node takes no writes right now");
 const DEPOSED: CommandError = CommandError::fixed("ERR this node lost its office meanwhile");
+const CLOSED: CommandError = CommandError::fixed("ERR this node serves no data right now");
+const PATIENCE: Duration = Duration::from_secs(5);
 /// About how much `POPULATE` writes before it waits for a commit.
 const BYTES_PER_STEP: usize = 4 << 20;
 const BYTES_PER_KEY: usize = 64;
+
+/// A node's data is not whole while it starts, reloads or takes office.
+async fn wait_until_open(server: &Server) -> Result<(), CommandError> {
+    let (keyspace, started) = (server.keyspace.clone(), Instant::now());
+    let poll = move || {
+        while keyspace.lock_keys(&[]).access() == Access::Closed {
+            if started.elapsed() > PATIENCE {
+                return Err(CLOSED);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    };
+    off_worker(poll).await
+}
 
 /// Runs `work`, and waits until all that it may have seen or written is committed.
 async fn committed<T: Send + 'static>(
     server: &Arc<Server>,
     work: impl FnOnce(&Server, &Tenure) -> Result<T, CommandError> + Send + 'static,
 ) -> Result<T, CommandError> {
+    wait_until_open(server).await?;
     let (shard, tenure) = (&server.shard, server.shard.tenure());
     let (was_in_office, shared) = (!tenure.is_over(), (server.clone(), tenure.clone()));
     let result = off_worker(move || work(&shared.0, &shared.1)).await;

@@ -1,50 +1,60 @@
 //! The sections of `INFO` that the allocator and the operating system fill in.
 
 use nix::sys::resource::{UsageWho, getrusage};
-use tikv_jemalloc_ctl::{epoch, stats, version};
 
 use super::Report;
+use crate::commands::server::memory::Breakdown;
+use crate::keyspace::{EVICTED_KEYS, MILLIS_OVER_LIMIT};
+use crate::memory::{self, Excess};
+use crate::metrics;
 use crate::server::Server;
 
-pub(super) fn memory(_: &Server, report: &mut Report) {
-    // jemalloc's figures are as of the last time that they were asked to advance.
-    let allocated = epoch::advance().and_then(|_| stats::allocated::read()).ok();
-    let resident = resident_size();
-    for (name, bytes) in [("used_memory", allocated), ("used_memory_rss", resident)] {
-        if let Some(bytes) = bytes {
-            report.field(name, bytes);
-            report.field(format_args!("{name}_human"), human(bytes));
-        }
+pub(super) fn memory(server: &Server, report: &mut Report) {
+    let (config, parts) = (server.settings.current(), Breakdown::of(server));
+    let figures = &parts.figures;
+    for (name, bytes) in [
+        ("used_memory", Some(figures.used)),
+        ("used_memory_rss", figures.resident),
+        ("used_memory_peak", Some(figures.peak)),
+        ("total_system_memory", memory::system_total()),
+        ("maxmemory", Some(config.maxmemory)),
+    ] {
+        let Some(bytes) = bytes else { continue };
+        report.field(name, bytes);
+        report.field(format_args!("{name}_human"), human(bytes));
     }
-    let allocator = [
-        ("allocator_allocated", allocated),
-        ("allocator_active", stats::active::read().ok()),
-        ("allocator_resident", stats::resident::read().ok()),
-    ];
-    for (name, bytes) in allocator {
-        if let Some(bytes) = bytes {
-            report.field(name, bytes);
-        }
+    report.field("maxmemory_policy", config.maxmemory_policy.name());
+    report.field("used_memory_peak_perc", format_args!("{:.2}%", figures.percent_of_peak()));
+    report.field("used_memory_overhead", parts.overhead());
+    report.field("used_memory_startup", memory::at_startup());
+    report.field("used_memory_dataset", parts.dataset());
+    report.field("used_memory_dataset_perc", format_args!("{:.2}%", parts.dataset_percent()));
+    report.field("allocator_allocated", figures.allocator_allocated);
+    report.field("allocator_active", figures.allocator_active);
+    report.field("allocator_resident", figures.allocator_resident);
+    for (name, excess) in [
+        ("allocator_frag", Some(figures.allocator_fragmentation())),
+        ("allocator_rss", Some(figures.allocator_slack())),
+        ("rss_overhead", figures.process_overhead()),
+        ("mem_fragmentation", figures.fragmentation()),
+    ] {
+        let Some(Excess { ratio, bytes }) = excess else { continue };
+        report.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
+        report.field(format_args!("{name}_bytes"), bytes);
     }
-    // There is no limit, so nothing is evicted. Job queues warn unless they read that here.
-    report.field("maxmemory", 0);
-    report.field("maxmemory_human", human(0));
-    report.field("maxmemory_policy", "noeviction");
-    if let (Some(resident), Some(allocated @ 1..)) = (resident, allocated) {
-        let ratio = resident as f64 / allocated as f64;
-        report.field("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
-    }
-    if let Ok(build) = version::read() {
-        let release = build.split(['-', '\0']).next().unwrap_or_default();
-        report.field("mem_allocator", format_args!("jemalloc-{release}"));
-    }
+    report.field("mem_not_counted_for_evict", parts.log + parts.snapshot);
+    report.field("mem_replication_backlog", parts.log);
+    report.field("mem_total_replication_buffers", parts.log);
+    report.field("mem_allocator", memory::allocator_name());
+    report.field("lazyfree_pending_objects", server.keyspace.pending_frees());
 }
 
-/// `None` where there is no `/proc`, as on macOS.
-fn resident_size() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
-    Some(size.trim().parse::<usize>().ok()? << 10)
+/// Part of the stats section.
+pub(super) fn eviction(server: &Server, report: &mut Report) {
+    let current = server.keyspace.eviction.time_over_limit();
+    report.field("evicted_keys", metrics::counter(EVICTED_KEYS));
+    report.field("total_eviction_exceeded_time", metrics::counter(MILLIS_OVER_LIMIT));
+    report.field("current_eviction_exceeded_time", current.as_millis());
 }
 
 fn human(bytes: usize) -> String {

@@ -100,6 +100,7 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
     report.field("expired_subkeys", total.expired_fields);
     report.field("expired_keys", total.expired);
+    super::process::eviction(server, report);
     report.field("keyspace_hits", total.hits);
     report.field("keyspace_misses", total.misses);
     let hub = &server.keyspace.hub;

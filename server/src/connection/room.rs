@@ -1,0 +1,72 @@
+//! What `maxmemory` means for one command: keys are evicted before it runs, and it is refused if it could
+//! take more memory and there is none.
+
+use std::time::Instant;
+
+use super::dispatch::{Round, Stop};
+use crate::batch::Call;
+use crate::client::Client;
+use crate::command::{CommandError, Flag};
+use crate::keyspace::{self, Mode, Room};
+use crate::transaction::Transaction;
+
+impl Round<'_> {
+    /// Evicts for requests of this size, and returns whether memory is full all the same. Call it with no
+    /// slot locked.
+    #[inline(always)]
+    pub(super) fn is_out_of_memory(&mut self, size: usize) -> Result<bool, Stop> {
+        Ok(self.is_short_of_memory() && self.make_room(size)?)
+    }
+
+    /// Refuses a command as that calls for.
+    #[inline(always)]
+    pub(super) fn check_memory(&mut self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
+        if self.is_short_of_memory() { self.make_room_for(client, call) } else { Ok(()) }
+    }
+
+    /// The same for `EXEC`. The inner error comes second to a redirect.
+    pub(super) fn check_memory_for_all(
+        &mut self,
+        transaction: &Transaction,
+    ) -> Result<Result<(), CommandError>, Stop> {
+        let grows = || transaction.calls.iter().any(|call| call.command.has(Flag::DenyOom));
+        let is_refused =
+            self.is_short_of_memory() && grows() && self.make_room(transaction.size)?;
+        Ok(if is_refused { Err(CommandError::OUT_OF_MEMORY) } else { Ok(()) })
+    }
+
+    #[inline(always)]
+    fn is_short_of_memory(&self) -> bool {
+        self.config.maxmemory != 0 && !self.server.keyspace.eviction.has_room(self.config)
+    }
+
+    #[cold]
+    fn make_room_for(&mut self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
+        if !call.command.has(Flag::DenyOom) {
+            // It adds nothing, so it does not join in a long eviction, and waits for none.
+            if !self.server.keyspace.eviction.is_behind() {
+                let _ = self.make_room(0);
+            }
+            return Ok(());
+        } else if !self.make_room(call.request.encoded().len())? {
+            return Ok(());
+        }
+        // A key that is another node's is redirected, however full this one is.
+        self.check_route(client, call)?;
+        Err(CommandError::OUT_OF_MEMORY.into())
+    }
+
+    #[cold]
+    fn make_room(&mut self, size: usize) -> Result<bool, Stop> {
+        if !self.leased || self.server.pause.current().is_some() {
+            return Ok(false);
+        }
+        let (context, end) =
+            (self.context(Mode::Primary(&self.server.shard)), self.server.shard.end());
+        let started = Instant::now();
+        let room = keyspace::make_room(context, self.tenure, self.journal, size);
+        self.server.diagnostics.latency.observe("eviction-cycle", started.elapsed(), self.config);
+        self.appended |= self.server.shard.end() != end;
+        if room == Room::Undecided { Err(Stop::Contended) } else { Ok(room == Room::None) }
+    }
+}

@@ -1,0 +1,23 @@
+//! Working out what a value takes, without walking all of it.
+
+/// What jemalloc sets aside for so many bytes: it has four sizes for each power of two, at least 8 apart.
+#[inline]
+pub fn size_class(bytes: usize) -> usize {
+    let mask = (1 << ((bytes | 32).ilog2() - 2)) - 1;
+    (bytes + mask) & !mask
+}
+
+pub fn of_vec<T>(vec: &Vec<T>) -> usize {
+    size_class(vec.capacity() * size_of::<T>())
+}
+
+/// The bytes of `total` elements, judged by the first `samples` of the parts that hold them. Each part
+/// is its bytes and its number of elements.
+pub fn extrapolate(
+    parts: impl Iterator<Item = (usize, usize)>,
+    samples: usize,
+    total: usize,
+) -> usize {
+    let (bytes, seen) = parts.take(samples).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    (bytes as u128 * total as u128 / seen.max(1) as u128) as usize
+}
