@@ -36,18 +36,28 @@ const FAMILIES: &[(&str, &str, &[&str])] = &[
         "ZADD z # m:#",
         &["ZINCRBY z 7 m:#", "ZRANK z m:#", "ZRANGE z # +inf BYSCORE LIMIT 0 10"],
     ),
-    ("Geo", "GEOADD g 13.@ 52.@ p:#", &["GEOPOS g p:#"]),
+    ("Geo", "GEOADD g 13.@ 52.@ p:#", &["GEOPOS g p:#", "GEOSEARCH g FROMMEMBER p:# BYRADIUS 1 m"]),
     ("A stream", "XADD x * job #", &["XADD x MAXLEN ~ 500000 * job #", "XREVRANGE x + - COUNT 10"]),
-    ("Bitmaps", "SETBIT b @ 1", &["SETBIT b @ 0", "GETBIT b @"]),
-    ("HyperLogLog", "PFADD p v:#", &["PFADD p w:#"]),
+    ("Bitmaps", "SETBIT b @ 1", &["SETBIT b @ 0", "GETBIT b @", "BITCOUNT b"]),
+    ("HyperLogLog", "PFADD p v:#", &["PFADD p w:#", "PFCOUNT p"]),
     ("Transactions", "SET {#}a 0", &["MULTI ; INCR {#}a ; DECR {#}b ; EXEC"]),
+    (
+        "A script of one call",
+        "EVAL return(redis.call('INCR',KEYS[1])) 1 c:#",
+        &["EVALSHA 6a935716be7afd629d740d55c8ec5faf2298e9d5 1 c:#"],
+    ),
+    (
+        "A script that renews a lock",
+        "SET l:# owner ; EVAL return(redis.call('GET',KEYS[1])==ARGV[1])and(redis.call('PEXPIRE',KEYS[1],ARGV[2])) 1 l:# owner 9000000",
+        &["EVALSHA 7639f8423791fbde6577aaab91c9d80fa39876f4 1 l:# owner 9000000"],
+    ),
 ];
 
-pub fn measure(options: &Options) -> Result<()> {
+pub fn measure(options: &Options, only: &str) -> Result<()> {
     println!("\n## Each family, pipeline {PIPELINE}, one core, in thousands a second\n");
     header(&["Work", "slotraft", "Redis", "Valkey", "Against the better peer", "Target"]);
     let shape = Shape { keys: ITEMS, ..options.shape };
-    for (name, fill, commands) in FAMILIES {
+    for (name, fill, commands) in FAMILIES.iter().filter(|(name, ..)| name.contains(only)) {
         let servers =
             on_core(0, || Ok(programs()?.map(|it| Server::start_program(it, &NO_PERSISTENCE))))?;
         let fill = Load::new(shape, Operation::Other(fill), FILL_PIPELINE);

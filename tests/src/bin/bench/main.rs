@@ -6,6 +6,7 @@ mod compact;
 mod failover;
 mod families;
 mod load;
+mod messages;
 mod nothing;
 mod servers;
 
@@ -48,11 +49,17 @@ enum Part {
     /// From the loss of a primary to the next acknowledged write
     Failover,
     /// A sample of each family's commands
-    Families,
     /// Hit rate, memory and speed at `maxmemory`
     Cache,
     /// The size of a bitmap, and the error of a HyperLogLog
     Compact,
+    Families {
+        /// Only those with this in their names
+        #[arg(default_value = "")]
+        only: String,
+    },
+    /// Pub/sub, and how late expiry events are
+    Messages,
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -67,17 +74,19 @@ fn main() -> Result<()> {
             options.replicated()?;
             options.memory()?;
             failover::measure();
-            families::measure(&options)?;
             cache::measure(&options)?;
             compact::measure()?;
+            families::measure(&options, "")?;
+            messages::measure(&options)?;
         }
         Some(Part::Throughput) => options.throughput()?,
         Some(Part::Replicated) => options.replicated()?,
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
-        Some(Part::Families) => families::measure(&options)?,
         Some(Part::Cache) => cache::measure(&options)?,
         Some(Part::Compact) => compact::measure()?,
+        Some(Part::Families { ref only }) => families::measure(&options, only)?,
+        Some(Part::Messages) => messages::measure(&options)?,
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
             let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }
