@@ -103,13 +103,28 @@ impl Connection {
         }
     }
 
-    /// Sends replies as they are released, until more input has come.
+    /// Sends replies as they are released, and mail as it comes, until more input has come.
     async fn receive(&mut self) -> io::Result<()> {
-        poll_fn(|context| {
-            let _ = self.wire.poll_flush(context)?;
-            self.wire.poll_read(context, self.config.0.client_query_buffer_limit)
-        })
-        .await
+        let (wire, mailbox) = (&mut self.wire, &self.client.handle.mailbox);
+        loop {
+            wire.collect_mail()?;
+            wire.takes_mail = false;
+            let has_read = poll_fn(|context| {
+                let _ = wire.poll_flush(context)?;
+                let read = wire.poll_read(context, self.config.0.client_query_buffer_limit)?;
+                match read.is_ready() || mailbox.has_news() {
+                    true => Poll::Ready(io::Result::Ok(read.is_ready())),
+                    false => Poll::Pending,
+                }
+            });
+            let has_read = has_read.await?;
+            wire.takes_mail = true;
+            if has_read {
+                return Ok(());
+            }
+            // The worker's other publishers go first, so that one write carries all their messages.
+            tokio::task::yield_now().await;
+        }
     }
 
     fn fill_batch(&mut self) -> usize {
