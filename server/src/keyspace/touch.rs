@@ -15,6 +15,14 @@ impl Db<'_> {
         self.entry(found)
     }
 
+    /// The same for `OBJECT`, whose misses count but raise no event.
+    pub fn examine(&mut self, key: &[u8]) -> Option<&Entry> {
+        let found = self.untouched(|db| db.find(key));
+        let tally = &mut self.journal.tally;
+        *if found.place.is_some() { &mut tally.hits } else { &mut tally.misses } += 1;
+        self.entry(found)
+    }
+
     pub fn untouched<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
         self.with_no_touch(true, act)
     }

@@ -43,7 +43,7 @@ const ENCODING: Command = about_key("object|encoding", encoding)
     .summary("Names the form that a value is stored in, with the name that Redis has for it.");
 
 fn encoding(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(reply.bulk_or_null(db.glance(args.bytes()?).map(encoding_of)))
+    Ok(reply.bulk_or_null(db.examine(args.bytes()?).map(encoding_of)))
 }
 
 pub fn encoding_of(entry: &Entry) -> &'static str {
@@ -65,7 +65,7 @@ const FREQ: Command = about_key("object|freq", frequency)
 
 fn frequency(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (config, now) = (db.config(), db.now());
-    match db.glance(args.bytes()?).map(Entry::usage) {
+    match db.examine(args.bytes()?).map(Entry::usage) {
         None => Ok(reply.null()),
         Some(_) if !config.maxmemory_policy.counts_uses() => Err(NO_FREQUENCY),
         Some(usage) => Ok(reply.count(usage.frequency(now, config.lfu_decay_time).into())),
@@ -77,7 +77,7 @@ const IDLETIME: Command = about_key("object|idletime", idle_time)
 
 fn idle_time(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (config, now) = (db.config(), db.now());
-    match db.glance(args.bytes()?).map(Entry::usage) {
+    match db.examine(args.bytes()?).map(Entry::usage) {
         None => Ok(reply.null()),
         Some(_) if config.maxmemory_policy.counts_uses() => Err(NO_IDLE_TIME),
         Some(usage) => Ok(reply.integer(usage.idle(now).as_secs() as i64)),
@@ -88,5 +88,5 @@ const REFCOUNT: Command = about_key("object|refcount", reference_count)
     .summary("Counts the keys that share a key's value, which is one: no value is shared.");
 
 fn reference_count(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    Ok(if db.glance(args.bytes()?).is_some() { reply.count(1) } else { reply.null() })
+    Ok(if db.examine(args.bytes()?).is_some() { reply.count(1) } else { reply.null() })
 }

@@ -106,6 +106,7 @@ impl Large for Stream {
         });
         extrapolate(nodes, samples, self.entries.len())
             + extrapolate(groups, samples, self.groups.len())
+            + self.producers.as_ref().map_or(0, |producers| producers.footprint(samples))
     }
 
     fn is_spent(&self) -> bool {

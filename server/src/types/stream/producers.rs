@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Id;
 use super::layout::LaterLayout;
+use crate::memory::extrapolate;
 
 /// The least time between two passes over all of a stream's producers.
 const SWEEP_MILLIS: u64 = 1000;
@@ -120,6 +121,17 @@ impl Producers {
             all.len() - all.partition_point(|&(_, id)| !self.limits.is_recent(id, now))
         };
         self.by_name.values().map(recent).filter(|&count| count > 0)
+    }
+
+    /// About how many bytes it takes, judged by the first `samples` of each list.
+    pub(super) fn footprint(&self, samples: usize) -> usize {
+        // A message's name has two counts before it, and a place in both the map and the queue.
+        let places = 2 * size_of::<usize>() + 2 * size_of::<(Arc<[u8]>, Id)>();
+        let producers = self.iter().map(|(name, messages)| {
+            let sizes = messages.iter().map(|(message, _)| (message.len() + places, 1));
+            (size_of::<Producer>() + name.len() + extrapolate(sizes, samples, messages.len()), 1)
+        });
+        size_of::<Producers>() + extrapolate(producers, samples, self.by_name.len())
     }
 
     /// Each producer, with its messages from the oldest on.
