@@ -18,6 +18,7 @@ pub mod memory;
 mod metrics;
 mod persistence;
 mod pubsub;
+mod scripting;
 mod server;
 mod shutdown;
 mod snapshot;

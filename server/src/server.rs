@@ -13,6 +13,7 @@ use crate::diagnostics::Diagnostics;
 use crate::keyspace::Keyspace;
 use crate::logging::Logging;
 use crate::persistence::Persistence;
+use crate::scripting::Scripts;
 use crate::stats::Stats;
 
 pub struct Server {
@@ -25,6 +26,7 @@ pub struct Server {
     pub clients: Registry,
     pub pause: Pause,
     pub diagnostics: Diagnostics,
+    pub scripts: Scripts,
     pub stats: Stats,
     pub started: Instant,
     /// `DEBUG SET-ACTIVE-EXPIRE 0`.
@@ -62,6 +64,7 @@ impl Server {
             clients: Registry::default(),
             pause: Pause::default(),
             diagnostics: Diagnostics::default(),
+            scripts: Scripts::default(),
         }
     }
 

@@ -29,6 +29,9 @@ impl Server {
     /// Ends the process. Returns only if that would lose data or was called off, and then the server
     /// carries on.
     pub async fn shut_down(self: &Arc<Self>, how: Shutdown) -> io::Error {
+        if how.save != Some(false) {
+            self.scripts.slow.ended().await;
+        }
         let _stopping = self.stopping.lock().await;
         let config = self.settings.current();
         tracing::info!("Shutting down");

@@ -101,6 +101,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hang_up = signal(SignalKind::hangup())?;
+        crate::scripting::share::start(&server);
         for listener in client_sockets.listen()? {
             tokio::spawn(accept_clients(listener.try_into()?, server.clone(), workers.clone()));
         }

@@ -57,6 +57,9 @@ mod opcode {
     /// Lower bytes are value types.
     pub const FIRST: u8 = 240;
     pub const SLOT_INFO: u8 = 244;
+    pub const LIBRARY: u8 = 245;
+    /// Only release candidates of Redis 7 wrote this.
+    pub const EARLY_FUNCTION: u8 = 246;
     pub const IDLE: u8 = 248;
     pub const FREQUENCY: u8 = 249;
     pub const AUX: u8 = 250;
@@ -85,6 +88,7 @@ mod tests {
         while let Some(item) = reader.next_item()? {
             items.push(match item {
                 Item::Aux { name, value } => format!("{:?}", (name, value)),
+                Item::Library(source) => format!("{source:?}"),
                 Item::Record(record, source) => format!("{:?}", (record, source.owned_string()?)),
             });
         }

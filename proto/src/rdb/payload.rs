@@ -1,7 +1,10 @@
 //! One value on its own, as `DUMP` gives it and `RESTORE` takes it: its type, its layout from an RDB
-//! file, the RDB version (2 bytes), and a checksum of all that (8 bytes).
+//! file, the RDB version (2 bytes), and a checksum of all that (8 bytes). `FUNCTION DUMP` seals
+//! libraries in the same way.
 
-use super::{CRC64, Encoder, LATEST_REDIS_VERSION, VALKEY_VERSION, ValueType, Version};
+use super::{
+    CRC64, Encoder, LATEST_REDIS_VERSION, Source, VALKEY_VERSION, ValueType, Version, opcode,
+};
 
 /// States the oldest version that has the type, so that as many servers as possible accept it.
 pub fn seal(value_type: ValueType, save: impl FnOnce(&mut Encoder)) -> Encoder {
@@ -13,6 +16,16 @@ pub fn seal(value_type: ValueType, save: impl FnOnce(&mut Encoder)) -> Encoder {
     let mut out = Encoder::default();
     out.raw(&[value_type.0]);
     save(&mut out);
+    close(out, version)
+}
+
+pub fn seal_libraries<'a>(sources: impl Iterator<Item = &'a [u8]>) -> Encoder {
+    let mut out = Encoder::default();
+    sources.for_each(|source| out.library(source));
+    close(out, Version::Eleven)
+}
+
+fn close(mut out: Encoder, version: Version) -> Encoder {
     out.raw(&(version as u16).to_le_bytes());
     out.raw(&CRC64.checksum(out.bytes()).to_le_bytes());
     out
@@ -27,4 +40,19 @@ pub fn open(payload: &[u8]) -> Option<&[u8]> {
     // As in a file, zero stands for no checksum.
     let is_intact = checksum == [0; 8] || checksum == CRC64.checksum(checked).to_le_bytes();
     (is_known && is_intact).then_some(body)
+}
+
+/// The sources in an opened payload of libraries, or Redis's words for what is wrong with it.
+pub fn libraries(mut body: &[u8]) -> Result<Vec<Vec<u8>>, &'static str> {
+    let (len, mut source, mut libraries) = (body.len() as u64, Source::new(&mut body), vec![]);
+    while source.offset() < len {
+        match source.array() {
+            Ok([opcode::LIBRARY]) => {
+                libraries.push(source.owned_string().or(Err("Failed loading library payload"))?);
+            }
+            Ok([opcode::EARLY_FUNCTION]) => return Err("Pre-GA function format not supported"),
+            _ => return Err("given type is not a function"),
+        }
+    }
+    Ok(libraries)
 }

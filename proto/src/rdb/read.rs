@@ -23,6 +23,8 @@ pub enum Item<'a, 'input> {
         name: &'a [u8],
         value: &'a [u8],
     },
+    /// The source of a function library.
+    Library(&'a [u8]),
     /// Its value must be read from the source before the next item is.
     Record(Record<'a>, &'a mut Source<'input>),
 }
@@ -52,6 +54,10 @@ impl<'input> Reader<'input> {
         Ok(Reader { source, version, db: 0, key: vec![], value: vec![] })
     }
 
+    pub fn error(&self, cause: impl ToString) -> ReadError {
+        self.source.error(cause)
+    }
+
     /// The next item, or `None` once the file has ended with the right checksum.
     pub fn next_item(&mut self) -> Result<Option<Item<'_, 'input>>, ReadError> {
         let source = &mut self.source;
@@ -62,6 +68,10 @@ impl<'input> Reader<'input> {
                     source.string(&mut self.key)?;
                     source.string(&mut self.value)?;
                     return Ok(Some(Item::Aux { name: &self.key, value: &self.value }));
+                }
+                opcode::LIBRARY => {
+                    source.string(&mut self.value)?;
+                    return Ok(Some(Item::Library(&self.value)));
                 }
                 opcode::SELECT_DB => self.db = source.length()? as usize,
                 opcode::DEADLINE_MILLIS => {
@@ -118,7 +128,7 @@ impl<'input> Source<'input> {
         Source { input, buffer, position: 0, buffer_offset: 0, checksum: CRC64.digest() }
     }
 
-    fn offset(&self) -> u64 {
+    pub(super) fn offset(&self) -> u64 {
         self.buffer_offset + self.position as u64
     }
 

@@ -36,6 +36,11 @@ impl Encoder {
         self.length(bytes.len() as u64);
         self.raw(bytes);
     }
+
+    pub(super) fn library(&mut self, source: &[u8]) {
+        self.raw(&[opcode::LIBRARY]);
+        self.string(source);
+    }
 }
 
 /// Encoded records. Each run selects its own database, so runs can be written in any order.
@@ -60,6 +65,10 @@ impl Records {
         out.raw(&[record.value_type.0]);
         out.string(record.key);
         out
+    }
+
+    pub fn push_library(&mut self, source: &[u8]) {
+        self.out.library(source);
     }
 
     pub fn size(&self) -> usize {

@@ -36,6 +36,7 @@ pub struct Client {
     pub watches: Option<Watches>,
     /// False while a command runs as part of a transaction.
     pub may_wait: bool,
+    pub in_script: bool,
     /// The connection closes once the replies so far are out.
     pub closing: bool,
     /// It has subscribed or become a monitor, so some commands may be closed to it.
@@ -72,6 +73,7 @@ impl Client {
             transaction: None,
             watches: None,
             may_wait: true,
+            in_script: false,
             closing: false,
             listens: false,
             mail_first: false,

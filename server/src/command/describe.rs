@@ -8,7 +8,7 @@ impl Command {
         let declared = |category| self.acl.contains(&category);
         let categories = [
             ("keyspace", declared(Acl::Keyspace)),
-            ("read", self.has(Flag::ReadOnly)),
+            ("read", self.has(Flag::ReadOnly) && !declared(Acl::Scripting)),
             ("write", self.has(Flag::Write)),
             ("set", declared(Acl::Set)),
             ("sortedset", declared(Acl::SortedSet)),
@@ -27,6 +27,7 @@ impl Command {
             ("dangerous", declared(Acl::Dangerous) || self.has(Flag::Admin)),
             ("connection", declared(Acl::Connection)),
             ("transaction", declared(Acl::Transaction)),
+            ("scripting", declared(Acl::Scripting)),
         ];
         categories.into_iter().filter_map(|(name, applies)| applies.then_some(name))
     }
@@ -87,9 +88,11 @@ impl Flag {
             Flag::Blocking => "blocking",
             Flag::Loading => "loading",
             Flag::Stale => "stale",
+            Flag::SkipMonitor => "skip_monitor",
             Flag::SkipSlowlog => "skip_slowlog",
             Flag::Fast => "fast",
             Flag::NoAuth => "no_auth",
+            Flag::NoMandatoryKeys => "no_mandatory_keys",
             Flag::NoAsyncLoading => "no_async_loading",
             Flag::NoMulti => "no_multi",
             Flag::AllowBusy => "allow_busy",

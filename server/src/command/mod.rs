@@ -39,6 +39,8 @@ pub enum Handler {
     ClientData(ClientDataHandler),
     /// Like `Client`, but takes time. Its connection waits, and the worker does not.
     Waiting(WaitingHandler),
+    /// Runs a script or function.
+    Script(crate::scripting::Naming),
     /// Runs the connection's queued commands.
     Exec,
     /// Has nothing but subcommands.
@@ -65,9 +67,11 @@ pub enum Flag {
     Blocking,
     Loading,
     Stale,
+    SkipMonitor,
     SkipSlowlog,
     Fast,
     NoAuth,
+    NoMandatoryKeys,
     NoAsyncLoading,
     NoMulti,
     AllowBusy,
@@ -90,6 +94,7 @@ pub enum Acl {
     Dangerous,
     Connection,
     Transaction,
+    Scripting,
 }
 
 #[derive(Clone, Copy)]

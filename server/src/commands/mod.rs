@@ -16,6 +16,7 @@ mod key;
 mod list;
 mod pubsub;
 mod sampling;
+mod scripting;
 mod server;
 mod set;
 mod sorted_set;
@@ -24,6 +25,8 @@ mod string;
 mod transaction;
 
 use crate::command::Family;
+
+pub use server::REDIS_VERSION;
 
 pub static FAMILIES: &[Family] = &[
     string::FAMILY,
@@ -39,6 +42,7 @@ pub static FAMILIES: &[Family] = &[
     key::DATABASE_FAMILY,
     transaction::FAMILY,
     pubsub::FAMILY,
+    scripting::FAMILY,
     connection::FAMILY,
     cluster::FAMILY,
     server::FAMILY,

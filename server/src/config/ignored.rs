@@ -44,7 +44,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     live(&["availability-zone"], ""),
     startup(&["bgsave-cpulist", "bgsave_cpulist"], ""),
     startup(&["bio-cpulist", "bio_cpulist"], ""),
-    live(&["busy-reply-threshold", "lua-time-limit"], "5000"),
     live(&["cluster-allow-pubsubshard-when-down"], "yes"),
     live(&["cluster-allow-reads-when-down"], "no"),
     live(&["cluster-allow-replica-migration"], "yes"),

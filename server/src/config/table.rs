@@ -147,6 +147,14 @@ settings! {
     "zset-max-listpack-value" | "zset-max-ziplist-value"
         => zset_max_listpack_value: usize = "64", Memory(0, LONG), Live;
 
+    /// How long a script runs before other clients get `BUSY`; 0 for never.
+    "busy-reply-threshold" | "lua-time-limit"
+        => busy_reply_threshold: Duration = "5000", Millis(0, LONG), Live;
+    /// The most memory that a worker's Lua state may take, and that cached scripts may take in all.
+    "lua-memory-limit" => lua_memory_limit: usize = "1gb", Memory(MB, LONG), Live;
+    /// After how many runs within its declared keys' slots a script runs beside others; 0 for never.
+    "lua-trust-after" => lua_trust_after: u32 = "1000", Integer(0, INT), Live;
+
     /// The least severe messages to print.
     "loglevel" => loglevel: LogLevel = "notice", LOG_LEVELS, Live;
     /// The file for messages; empty for standard output.

@@ -86,6 +86,9 @@ impl<'a> Round<'a> {
         call: &Call<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Stop> {
+        if self.server.scripts.slow.any_overdue() {
+            self.refuse_if_busy(client, call)?;
+        }
         self.screen(client, call)?;
         match call.command.handler {
             _ if client.transaction.is_some() && exec::is_queued(call) => {
@@ -130,6 +133,7 @@ impl<'a> Round<'a> {
                 }
                 Err(Stop::Waits(Box::new(Deferred { calls: vec![(0, call.into())], frame: None })))
             }
+            Handler::Script(naming) => self.run_script(client, call, naming, out),
             Handler::Exec => self.exec(client, out),
             Handler::Data(_) | Handler::Container => {
                 unreachable!("`run` and the arity check take these")

@@ -7,6 +7,7 @@
 use std::time::Instant;
 
 use super::dispatch::{Deferred, Round, Stop};
+use super::script;
 use crate::batch::Call;
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Reply};
@@ -83,8 +84,12 @@ impl Round<'_> {
         let fits = self.check_memory_for_all(transaction)?;
         let watched = watches.into_iter().flat_map(Watches::locations);
         let keys = Vec::from_iter(transaction.keys.iter().copied().chain(watched));
-        let locks =
-            if transaction.roams { keyspace.try_lock_all() } else { keyspace.try_lock(&keys) };
+        let (scripts_roam, is_full) = self.prepare_scripts(transaction)?;
+        let locks = match transaction.roams {
+            true => keyspace.try_lock_all(),
+            _ if scripts_roam => keyspace.try_lock_as_roamer(&keys),
+            false => keyspace.try_lock(&keys),
+        };
         let locks = locks.ok_or(Stop::Contended)?;
         let context = match self
             .admit(client, locks.access_to(&keys), &keys, transaction.writes)
@@ -98,6 +103,7 @@ impl Round<'_> {
             }
             admitted => admitted?,
         };
+        let terms = self.script_terms(client, locks.access_to(&keys), is_full);
         let mut db = Db::new(context, locks, 0, self.journal);
         watches.inspect(|watches| watches.expire(&mut db));
         let mut deferred = vec![];
@@ -115,6 +121,13 @@ impl Round<'_> {
                             db.step(client.db, call.request, |db| handler(db, call.args(), reply))
                         }
                         Handler::Client(handler) => handler(client, call.args(), reply),
+                        Handler::Script(naming) => {
+                            script::run_queued(db, client, &terms, (&call, naming), out)
+                        }
+                        // Later commands of the transaction may run the script that this loads.
+                        Handler::Waiting(handler) if call.command.name.starts_with("script|") => {
+                            script::run_at_once(handler, client, &call, reply)
+                        }
                         Handler::ClientData(handler) => handler(client, db, call.args(), reply),
                         _ => {
                             deferred.push((mark - start, owned.clone()));

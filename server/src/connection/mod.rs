@@ -9,6 +9,7 @@ mod redirect;
 mod room;
 mod round;
 mod screen;
+mod script;
 mod waiting;
 mod wire;
 

@@ -24,6 +24,8 @@ pub struct Monitors {
 #[derive(Clone, Copy)]
 pub enum Source {
     Client,
+    /// The client, when it starts a script. Such a command is shown ahead of those that it calls.
+    Invoker,
     Script,
 }
 
@@ -49,13 +51,14 @@ impl Monitors {
 
     #[cold]
     pub(super) fn show(&self, client: &Client, call: &Call<'_>, source: Source) {
-        if call.command.has(Flag::Admin) {
+        let is_shown = call.command.has(Flag::SkipMonitor) && matches!(source, Source::Client);
+        if call.command.has(Flag::Admin) || is_shown {
             return;
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut line = format!("{}.{:06} [{} ", now.as_secs(), now.subsec_micros(), client.db);
         match source {
-            Source::Client => {
+            Source::Client | Source::Invoker => {
                 write!(line, "{}]", client.handle.peer).expect("a String takes any text")
             }
             Source::Script => line += "lua]",

@@ -20,6 +20,7 @@ pub struct Journal {
     pub is_loading: bool,
     /// `CLIENT NO-TOUCH`.
     pub no_touch: bool,
+    pub(super) in_script: bool,
     /// What the command that has just run waits for.
     pub(super) wait: Option<Box<Wait>>,
     /// Commands that have the same effect wherever and whenever they are replayed.

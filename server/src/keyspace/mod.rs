@@ -16,6 +16,7 @@ mod observers;
 mod prefetch;
 mod readers;
 mod reclaim;
+mod roaming;
 mod shelf;
 mod touch;
 mod transfer;
@@ -32,9 +33,11 @@ use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
 use slotraft_proto::time::UnixMillis;
 
 use crate::pubsub::Hub;
+use crate::scripting::Libraries;
 use crate::snapshot::Capture;
 use crate::table;
 use reclaim::Reclaimer;
+use roaming::{LONG_WAIT, wait_aside};
 
 pub use db::{Context, Db, Expiry, Mode};
 pub use events::Event;
@@ -82,6 +85,7 @@ pub struct Keyspace {
     /// Where changes are announced.
     pub hub: Arc<Hub>,
     pub eviction: eviction::Eviction,
+    libraries: Mutex<Arc<Libraries>>,
     reclaimer: Reclaimer,
     databases: usize,
 }
@@ -115,6 +119,7 @@ impl Keyspace {
             capture: Mutex::default(),
             hub: Arc::default(),
             eviction: Default::default(),
+            libraries: Mutex::default(),
             reclaimer: Reclaimer::start(),
             databases,
         }
@@ -126,7 +131,8 @@ impl Keyspace {
 
     /// Waits as long as it takes, so only for a caller that holds no other slot, or is the roamer.
     pub fn lock(&self, slot: Slot) -> MutexGuard<'_, SlotData> {
-        self.slots[slot.index()].data.lock()
+        let data = &self.slots[slot.index()].data;
+        data.try_lock_for(LONG_WAIT).unwrap_or_else(|| wait_aside(|| data.lock()))
     }
 
     /// Locks the slots of `keys`, or with no keys becomes the roamer. `None` means try again later.
@@ -158,10 +164,10 @@ impl Keyspace {
 
     /// As [`Self::try_lock`], for a thread that may wait.
     pub fn lock_keys(&self, keys: &[Location]) -> Locks<'_> {
-        std::iter::repeat_with(|| self.try_lock(keys))
-            .flatten()
-            .next()
-            .expect("the tries have no end")
+        let mut tries = std::iter::repeat_with(|| self.try_lock(keys));
+        let soon =
+            tries.by_ref().take(LONG_WAIT.div_duration_f32(BRIEF_WAIT) as usize).flatten().next();
+        soon.or_else(|| wait_aside(|| tries.flatten().next())).expect("the tries have no end")
     }
 
     /// Becomes the roamer and locks every slot.
@@ -208,7 +214,7 @@ impl Keyspace {
     }
 
     fn is_slot_of(&self, data: &SlotData, key: &[u8]) -> bool {
-        std::ptr::eq(data, self.slots[Slot::of_key(key).index()].data.data_ptr())
+        self.is_slot(data, Slot::of_key(key))
     }
 
     /// Call with the slot locked.
@@ -242,8 +248,8 @@ impl Locks<'_> {
     /// The same for a holder of `keys`, who may be the roamer too.
     pub fn access_to(&self, keys: &[Location]) -> Access {
         match self {
-            Locks::Several(all, Some(node))
-                if keys.iter().any(|key| all[key.slot.index()].1.access != **node) =>
+            Locks::Several(held, Some(node))
+                if keys.iter().any(|key| roaming::access_among(held, key.slot) != Some(**node)) =>
             {
                 Access::Closed
             }

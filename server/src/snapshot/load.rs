@@ -8,6 +8,7 @@ use slotraft_proto::slot::Slot;
 use super::LABEL_FIELD;
 use crate::config::Config;
 use crate::keyspace::{Context, Db, Event, Expiry, Journal, Keyspace, Locks, Mode, now};
+use crate::scripting::{Libraries, Library, Patience};
 use crate::types;
 
 /// Replaces all data, and returns the file's label. Keys past their deadline are loaded too: the log
@@ -26,9 +27,18 @@ fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, Re
     let (mut journal, mut label, mut string) = (Journal::default(), None, vec![]);
     journal.is_loading = true;
     Db::new(context, keyspace.lock_all(), 0, &mut journal).flush_all();
+    let mut libraries = Libraries::default();
     while let Some(item) = reader.next_item()? {
         let (Record { db, key, deadline, value_type }, source) = match item {
             Item::Record(record, source) => (record, source),
+            Item::Library(code) => {
+                let added =
+                    Library::new(code, Patience::AMPLE).and_then(|it| libraries.add(it.into()));
+                added.map_err(|error| {
+                    reader.error(format!("a function library is invalid: {error}"))
+                })?;
+                continue;
+            }
             Item::Aux { name, value } => {
                 if name == LABEL_FIELD.as_bytes() {
                     label = Some(String::from_utf8_lossy(value).into_owned());
@@ -53,5 +63,7 @@ fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, Re
             db.put(key, types::load(value_type, source, context.config)?, expiry, Event::Restore);
         }
     }
+    let _locks = keyspace.lock_all();
+    keyspace.replace_libraries(libraries);
     Ok(label)
 }

@@ -10,12 +10,14 @@ mod load;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
 use crate::keyspace::{Keyspace, Shelf, SlotData, Timer};
 use crate::memory;
+use crate::scripting::Libraries;
 use crate::table::Entry;
 
 pub use load::load;
@@ -74,6 +76,7 @@ fn save_once(records: &mut Records, db: usize, entry: &mut Entry, parity: bool) 
 pub struct Snapshot<'a> {
     keyspace: &'a Keyspace,
     version: Version,
+    libraries: Arc<Libraries>,
     walked: bool,
 }
 
@@ -92,7 +95,7 @@ impl Snapshot<'_> {
             version = Version::Fourteen;
         }
         at_cut();
-        Snapshot { keyspace, version, walked: false }
+        Snapshot { keyspace, version, libraries: keyspace.libraries(), walked: false }
     }
 
     /// Gives every record to `write`, with no lock held.
@@ -154,6 +157,9 @@ impl slotraft_cluster::Snapshot for Snapshot<'_> {
     fn write(mut self: Box<Self>, label: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
         let aux = Vec::from_iter(label.map(|label| (LABEL_FIELD, label)));
         let mut file = FileWriter::new(out, self.version, &aux)?;
+        let mut libraries = Records::default();
+        self.libraries.sources().for_each(|source| libraries.push_library(source));
+        file.write(&libraries)?;
         memory::for_snapshot(|| self.walk(|records| file.write(records)))?;
         file.finish().map(drop)
     }

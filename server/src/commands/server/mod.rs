@@ -42,7 +42,7 @@ pub const FAMILY: Family = Family {
 };
 
 /// The Redis whose replies we match. Clients decide by it which commands to use.
-pub(super) const REDIS_VERSION: &str = "8.8.0";
+pub const REDIS_VERSION: &str = "8.8.0";
 
 /// The kind of server, as `HELLO` and `INFO` name it.
 pub(super) fn mode(config: &Config) -> &'static str {

@@ -65,9 +65,10 @@ fn sort(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if query.roams {
         db.hold_all();
     }
+    let is_kept = query.store.is_some() || db.in_script();
     let source = db.get(query.key).map(|entry| entry.value());
-    // A set has no order of its own to store.
-    if query.unsorted && query.store.is_some() && source.is_some_and(|it| it.kind() == Kind::Set) {
+    // A set has no order of its own to store, or for a script to act on.
+    if query.unsorted && is_kept && source.is_some_and(|it| it.kind() == Kind::Set) {
         (query.unsorted, query.alphabetic, query.by) = (false, true, None);
     }
     let mut elements = source.map_or(Ok(vec![]), |source| read(source, &query))?;

@@ -167,7 +167,8 @@ fn keys_of(call: Args<'_>) -> Result<Vec<UsedKey<'_>>, CommandError> {
     let keys = command.keys.iter().flat_map(|spec| {
         spec.named(request).map(move |at| (words[at], narrowed.unwrap_or(spec.uses)))
     });
-    Some(Vec::from_iter(keys)).filter(|keys| !keys.is_empty()).ok_or(BAD_ARGUMENTS)
+    let may_have_none = command.has(Flag::NoMandatoryKeys);
+    Some(Vec::from_iter(keys)).filter(|keys| may_have_none || !keys.is_empty()).ok_or(BAD_ARGUMENTS)
 }
 
 fn command_with_keys(request: Request<'_>) -> Result<(&'static Command, usize), CommandError> {

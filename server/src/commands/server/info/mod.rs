@@ -5,6 +5,7 @@
 
 mod commands;
 mod process;
+mod scripts;
 mod sections;
 
 use std::fmt::{Display, Write};
@@ -19,7 +20,10 @@ type Section = (&'static str, fn(&Server, &mut Report));
 const SECTIONS: &[Section] = &[
     ("Server", sections::server),
     ("Clients", sections::clients),
-    ("Memory", process::memory),
+    ("Memory", |server, report| {
+        process::memory(server, report);
+        scripts::memory(server, report);
+    }),
     ("Persistence", sections::persistence),
     ("Stats", sections::stats),
     ("Replication", sections::replication),
@@ -45,7 +49,12 @@ fn info<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending
     let named = |name: &str| args.clone().any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let (all, default) = (named("all") || named("everything"), args.is_empty() || named("default"));
     let is_wanted = |title| all || named(title) || (default && !NOT_BY_DEFAULT.contains(&title));
-    let sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| is_wanted(title)));
+    let mut sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| is_wanted(title)));
+    if client.in_script {
+        // The script holds slots, so their keys cannot be counted.
+        sections.retain(|(title, _)| *title != "Keyspace");
+        return Box::pin(async move { Ok(reply.text(&report(&client.server, &sections))) });
+    }
     let server = client.server.clone();
     // Counting keys waits for each slot's lock.
     Box::pin(async move { Ok(reply.text(&off_worker(move || report(&server, &sections)).await)) })
