@@ -24,11 +24,6 @@ fn limit_of(buffer: &BytesMut) -> usize {
     buffer.as_ptr().addr() + buffer.capacity()
 }
 
-/// The allocator has four sizes for each power of two.
-fn size_of(buffer: &BytesMut) -> usize {
-    buffer.capacity().next_multiple_of(1 << ((buffer.capacity() | 32).ilog2() - 2))
-}
-
 impl Buffers {
     /// Call before `entries`, which reach to `end`, become a batch. The log starts at `start`.
     pub fn note(&mut self, entries: &BytesMut, start: Offset, end: Offset) {
@@ -38,8 +33,13 @@ impl Buffers {
         match self.kept.back_mut() {
             Some(last) if self.last_limit == limit_of(entries) => last.1 = end,
             _ => {
-                self.kept.push_back((Offset(end.0 - entries.len() as u64), end, size_of(entries)));
-                (self.total, self.last_limit) = (self.total + size_of(entries), limit_of(entries));
+                self.kept.push_back((
+                    Offset(end.0 - entries.len() as u64),
+                    end,
+                    entries.capacity(),
+                ));
+                (self.total, self.last_limit) =
+                    (self.total + entries.capacity(), limit_of(entries));
             }
         }
         self.forget_before(start, entries);
@@ -73,7 +73,7 @@ impl Shard {
         let in_buffers = buffers.kept.front().zip(buffers.kept.back());
         let in_buffers =
             in_buffers.map_or(0, |(first, last)| last.1.ahead_of(first.0.max(log.start())));
-        let unnoted = if buffers.last_limit == limit_of(entries) { 0 } else { size_of(entries) };
+        let unnoted = if buffers.last_limit == limit_of(entries) { 0 } else { entries.capacity() };
         batches.saturating_sub(in_buffers as usize) + buffers.total + unnoted
     }
 }

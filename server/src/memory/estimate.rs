@@ -1,9 +1,10 @@
 //! Working out what a value takes, without walking all of it.
 
-/// What jemalloc sets aside for so many bytes: it has four sizes for each power of two, at least 8 apart.
+/// What jemalloc sets aside for so many bytes: it has four sizes for each power of two, from 8 bytes to a
+/// page apart. Pages of over 4 KB make this a little low for large values.
 #[inline]
 pub fn size_class(bytes: usize) -> usize {
-    let mask = (1 << ((bytes | 32).ilog2() - 2)) - 1;
+    let mask = (1 << ((bytes | 32).ilog2() - 2).min(12)) - 1;
     (bytes + mask) & !mask
 }
 

@@ -184,7 +184,8 @@ mod tests {
 
     #[test]
     fn size_classes_are_jemalloc_s() {
-        for size in (1..5000).chain((12..24).flat_map(|power| [1 << power, (1 << power) + 1])) {
+        let powers = 12..if cfg!(target_arch = "x86_64") { 24 } else { 14 };
+        for size in (1..5000).chain(powers.flat_map(|power| [1 << power, (1 << power) + 1])) {
             let layout = Layout::from_size_align(size, 1).unwrap();
             // SAFETY: the size is not zero, and the memory is freed once, with its layout.
             let usable = unsafe {

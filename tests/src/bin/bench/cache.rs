@@ -23,6 +23,8 @@ struct Outcome {
     hit_rate: f64,
     limit: f64,
     resident: f64,
+    /// By how much resident memory grew, over the room that the limit gave.
+    growth: f64,
     rate: f64,
 }
 
@@ -46,6 +48,8 @@ pub fn measure(options: &Options) -> Result<()> {
         show("hit rate", |it| format!("{:.1}%", it.hit_rate * 100.0), hits);
         let sizes = |it: &Outcome| format!("{:.1} / {:.1}", it.resident / MB, it.limit / MB);
         show("MB resident / `maxmemory`", sizes, String::new());
+        let near = verdict("1.1x", all[0].growth <= 1.1);
+        show("resident growth over the room given", |it| format!("{:.2}x", it.growth), near);
         let speed = verdict("1x", beats_peers(|it| it.rate));
         show("thousands of requests a second", |it| format!("{:.0}", it.rate / 1000.0), speed);
     }
@@ -57,8 +61,8 @@ fn serve(server: &Server, policy: &str, options: &Options, requests: &[u64]) -> 
     let figure = |name: &str| -> Result<f64> {
         Ok(server.client().call(&["INFO"])?.field(name).context("INFO lacks a field")?.parse()?)
     };
-    let data = shape.keys * (KEY_SIZE + u64::from(shape.value_size));
-    let limit = (figure("used_memory")? + data as f64 * SHARE).round();
+    let room = (shape.keys * (KEY_SIZE + u64::from(shape.value_size))) as f64 * SHARE;
+    let (limit, idle) = ((figure("used_memory")? + room).round(), resident_bytes(server)?);
     client.call(&["CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", &limit.to_string()])?;
 
     let command = format!("SET key:# {} NX GET", "v".repeat(shape.value_size as usize));
@@ -68,7 +72,8 @@ fn serve(server: &Server, policy: &str, options: &Options, requests: &[u64]) -> 
     client.call(&["CONFIG", "RESETSTAT"])?;
     let rate = load.play(server.port(), measured)?;
     let (resident, hits) = (resident_bytes(server)?, figure("keyspace_hits")?);
-    Ok(Outcome { hit_rate: hits / (hits + figure("keyspace_misses")?), limit, resident, rate })
+    let hit_rate = hits / (hits + figure("keyspace_misses")?);
+    Ok(Outcome { hit_rate, limit, resident, growth: (resident - idle) / room, rate })
 }
 
 fn zipf(keys: u64, count: usize) -> Vec<u64> {
