@@ -10,7 +10,7 @@ use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
 use crate::config::{Config, Victim};
-use crate::keyspace::{Context, Keyspace, Shelf, Timer};
+use crate::keyspace::{BRIEF_WAIT, Context, Keyspace, Shelf, Timer};
 use crate::table::{self, Entry, Usage};
 
 /// How many neighbouring keys are drawn at a time, so that their cache misses overlap.
@@ -30,7 +30,7 @@ pub(super) struct Population {
     /// Each with the sum of the weights up to its own.
     shelves: Vec<(usize, Slot, u32)>,
     pub keys: usize,
-    /// Whether no slot was locked for too long to be counted.
+    /// Whether no slot was missed, for being locked or not open yet.
     pub complete: bool,
     pub evicted: AtomicUsize,
 }
@@ -66,6 +66,9 @@ fn rank(entry: &Entry, config: &Config, now: UnixMillis) -> i64 {
 impl Population {
     pub fn count(keyspace: &Keyspace, access: Access, volatile: bool, now: UnixMillis) -> Self {
         let (mut shelves, mut keys, mut weight, mut misses) = (vec![], 0, 0, 0);
+        // A new primary has its lease a moment before its slots open.
+        let node_access = keyspace.roamer.try_lock_for(BRIEF_WAIT).map(|access| *access);
+        let is_open = !matches!(node_access, None | Some(Access::Closed | Access::Replica));
         for slot in Slot::all() {
             match keyspace.try_slot(slot) {
                 Some(data) if data.access == access => {
@@ -81,13 +84,18 @@ impl Population {
                 None => misses += 1,
             }
         }
-        let (complete, evicted) = (misses == 0, AtomicUsize::new(0));
+        let (complete, evicted) = (misses == 0 && (keys > 0 || is_open), AtomicUsize::new(0));
         Population { access, volatile, counted_at: now, shelves, keys, complete, evicted }
     }
 
     pub fn is_current(&self, access: Access, volatile: bool, now: UnixMillis) -> bool {
-        // One that has missed a slot may have missed most of the keys.
-        let lifetime = if self.complete { LIFETIME_MILLIS } else { LIFETIME_MILLIS / 100 };
+        let lifetime = match (self.complete, self.keys) {
+            // It may have missed most of the keys.
+            (false, _) => LIFETIME_MILLIS / 100,
+            // Writes are refused on its word.
+            (true, 0) => LIFETIME_MILLIS / 10,
+            (true, _) => LIFETIME_MILLIS,
+        };
         (self.access, self.volatile) == (access, volatile)
             && now.0.abs_diff(self.counted_at.0) < lifetime
             && self.evicted.load(Relaxed) <= self.keys / 8

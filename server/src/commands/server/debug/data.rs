@@ -116,10 +116,11 @@ fn describe(entry: &Entry) -> String {
     let mut saved = Encoder::default();
     entry.value().save(&mut saved);
     format!(
-        "Value at:{:p} refcount:1 encoding:{} serializedlength:{}",
+        "Value at:{:p} refcount:1 encoding:{} serializedlength:{} lru_seconds_idle:{}",
         entry.key().as_ptr(),
         encoding_of(entry),
         saved.bytes().len(),
+        entry.usage().idle(now()).as_secs(),
     )
 }
 
