@@ -58,6 +58,11 @@ random_id! {
     LogId
 }
 
+random_id! {
+    /// A move of slots between two shards.
+    MoveId
+}
+
 /// One term of one primary's office. No two offices in a cluster share an epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Epoch(pub u64);

@@ -7,6 +7,7 @@ use slotraft_proto::slot::Slot;
 
 use crate::detector::Suspicions;
 use crate::ids::{ClusterId, NodeId, Offset};
+use crate::moves::Method;
 use crate::topology::{Address, ShardRecord, Topology};
 
 /// The cluster as one node sees it. It may lag, so a redirect can cost an extra hop.
@@ -60,14 +61,29 @@ impl View {
         let Some(owner) = self.topology.owner(slot) else { return Route::Unassigned };
         if needs_coverage && !self.topology.covers_all_slots() {
             Route::Down
-        } else if owner.primary == self.me
-            || (taking_over && owner.members.contains(&self.me))
-            || self.suspected.offices.contains(&owner.epoch)
-            || self.has_failed(owner)
-        {
+        } else if taking_over && owner.members.contains(&self.me) {
             Route::Hold
         } else {
-            Route::Moved(&self.topology.nodes[&owner.primary].address)
+            self.route_to(owner)
+        }
+    }
+
+    /// Where a command goes whose keys have left a migrating slot.
+    pub fn route_asked(&self, slot: Slot) -> Route<'_> {
+        self.importer(slot).map_or(Route::Hold, |target| self.route_to(target))
+    }
+
+    /// The shard that a slot is moving to key by key.
+    pub fn importer(&self, slot: Slot) -> Option<&ShardRecord> {
+        let open = self.topology.moves.open_on(slot).filter(|it| it.method == Method::KeyByKey)?;
+        self.topology.shards.get(&open.target.shard)
+    }
+
+    fn route_to(&self, shard: &ShardRecord) -> Route<'_> {
+        let is_down = self.suspected.offices.contains(&shard.epoch) || self.has_failed(shard);
+        match is_down || shard.primary == self.me {
+            true => Route::Hold,
+            false => Route::Moved(&self.topology.nodes[&shard.primary].address),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read, Write};
 
-use slotraft_proto::slot::SlotSet;
+use slotraft_proto::slot::Slot;
 
 use crate::ids::{Epoch, Offset};
+use crate::moves::Plan;
 
 /// What clients may do with a slot. It is kept inside the slot's lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,6 +15,25 @@ pub enum Access {
     /// Reads by clients that accept lag.
     Replica,
     Primary(Epoch),
+    /// A primary's, but each command must first be judged by the slot's [`crate::moves::Door`].
+    Guarded(Epoch),
+}
+
+impl Access {
+    /// What a command may do that needs two slots.
+    #[inline]
+    pub fn and(self, other: Access) -> Access {
+        match (self, other) {
+            _ if self == other => self,
+            (Access::Primary(one), Access::Guarded(epoch))
+            | (Access::Guarded(epoch), Access::Primary(one))
+                if one == epoch =>
+            {
+                Access::Guarded(epoch)
+            }
+            _ => Access::Closed,
+        }
+    }
 }
 
 pub trait Store: Send + Sync + 'static {
@@ -26,9 +46,16 @@ pub trait Store: Send + Sync + 'static {
     /// Freezes a view of the data. Calls `at_cut` once, while no command is running.
     fn snapshot(&self, at_cut: &mut dyn FnMut()) -> Box<dyn Snapshot + '_>;
 
-    /// Gives `access` to `slots`, and closes all others. No command that began under the old access is
-    /// still running on return. Until a slot is next written, its replies wait for `floor`.
-    fn set_access(&self, slots: &SlotSet, access: Access, floor: Offset);
+    /// Tells the doors of `slots` their part in `plan`, and what replication allows. No command that began
+    /// under the old access is still running on return. Until a slot is next written, its replies wait
+    /// for `floor`.
+    fn set_access(
+        &self,
+        plan: &Plan,
+        slots: &mut dyn Iterator<Item = Slot>,
+        access: Access,
+        floor: Offset,
+    );
 
     fn is_empty(&self) -> bool;
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
 
 use crate::ids::{Boot, Epoch, LogId, NodeId, ShardId};
+use crate::moves::{MoveChange, MoveRefusal, Moves};
 use crate::rules::{Rule, kept};
 
 /// A node's name within the Raft group. It gets a new one with each group, so that an id never comes
@@ -65,6 +66,7 @@ pub struct Topology {
     pub epoch: Epoch,
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<ShardId, ShardRecord>,
+    pub moves: Moves,
 }
 
 /// Why a node asks to lead.
@@ -126,6 +128,7 @@ pub enum Change {
         version: u64,
         promotion: Promotion,
     },
+    Move(MoveChange),
 }
 
 /// Why a change was not made, in the words that clients expect where Redis has some.
@@ -153,6 +156,8 @@ pub enum Refusal {
     Outdated,
     #[error("Most voters do not see the master as down")]
     NotAgreed,
+    #[error(transparent)]
+    Move(#[from] MoveRefusal),
 }
 
 impl Topology {
@@ -205,7 +210,9 @@ impl Topology {
                 promote(self.shard_at(*shard, *version)?, promotion, epoch)?;
                 self.epoch = epoch;
             }
+            Change::Move(change) => self.moves.apply(change, &mut self.shards)?,
         }
+        self.moves.review(&self.shards);
         Ok(())
     }
 

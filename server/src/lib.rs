@@ -16,6 +16,7 @@ mod listener;
 mod logging;
 pub mod memory;
 mod metrics;
+mod migrate;
 mod persistence;
 mod pubsub;
 mod scripting;

@@ -12,9 +12,10 @@ use crate::config::{Config, SetError, Settings};
 use crate::diagnostics::Diagnostics;
 use crate::keyspace::Keyspace;
 use crate::logging::Logging;
+use crate::migrate::Mover;
 use crate::persistence::Persistence;
 use crate::scripting::Scripts;
-use crate::stats::Stats;
+use crate::stats::{Meter, Stats};
 
 pub struct Server {
     pub settings: Arc<Settings>,
@@ -22,6 +23,9 @@ pub struct Server {
     pub shard: Arc<Shard>,
     /// `None` on a lone server.
     pub cluster: Option<Arc<Cluster>>,
+    pub mover: Option<Arc<Mover>>,
+    /// Counts what `MIGRATE` changes.
+    pub migrate_meter: Arc<Meter>,
     pub persistence: Persistence,
     pub clients: Registry,
     pub pause: Pause,
@@ -47,12 +51,15 @@ impl Server {
         stats: Stats,
         shard: Arc<Shard>,
         cluster: Option<Arc<Cluster>>,
+        mover: Option<Arc<Mover>>,
     ) -> Server {
         Server {
             settings,
             keyspace,
             shard,
             cluster,
+            mover,
+            migrate_meter: stats.new_meter(),
             persistence: Persistence::new(stats.total().changes),
             stats,
             started: Instant::now(),

@@ -18,6 +18,7 @@ use crate::config::{Config, Settings};
 use crate::keyspace::Keyspace;
 use crate::listener::{Bound, accept_clients, make_room_for};
 use crate::logging::Logging;
+use crate::migrate;
 use crate::server::{Server, tuning};
 use crate::shutdown::Shutdown;
 use crate::stats::Stats;
@@ -77,6 +78,9 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     };
     tracing::info!("Loaded the data in {} ms", loading.elapsed().as_millis());
     keyspace.hub.share_events(config.cluster_keyspace_events);
+    let start_mover =
+        |it| migrate::start(it, keyspace.clone(), settings.clone(), stats.new_meter());
+    let mover = cluster.as_ref().map(start_mover).transpose()?;
     if let Some((cluster, sockets)) = cluster.as_ref().zip(bus_sockets) {
         keyspace.hub.start_relay(cluster)?;
         cluster.listen(sockets.listen()?)?;
@@ -87,7 +91,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         );
     }
 
-    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard, cluster));
+    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard, cluster, mover));
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     chores::start(&server)?;

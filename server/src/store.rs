@@ -4,9 +4,10 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use slotraft_cluster::moves::Plan;
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::reply::{Protocol, Reply};
-use slotraft_proto::slot::SlotSet;
+use slotraft_proto::slot::Slot;
 
 use crate::batch::{Batch, Call, OwnedCall};
 use crate::blocking::serve_waiters;
@@ -144,8 +145,14 @@ impl slotraft_cluster::Store for Store {
         Box::new(Snapshot::cut(&self.keyspace, at_cut))
     }
 
-    fn set_access(&self, slots: &SlotSet, access: Access, floor: Offset) {
-        self.keyspace.set_access(slots, access, floor);
+    fn set_access(
+        &self,
+        plan: &Plan,
+        slots: &mut dyn Iterator<Item = Slot>,
+        access: Access,
+        floor: Offset,
+    ) {
+        self.keyspace.set_access(plan, slots, access, floor);
     }
 
     fn is_empty(&self) -> bool {

@@ -40,11 +40,16 @@ fn without_notes(value: &Value) -> Value {
     }
 }
 
+/// Redis, and then Valkey for the commands that only it has.
+fn peers() -> Option<[Server; 2]> {
+    Some([tools::redis_server()?, tools::valkey_server()?].map(|it| Server::start_program(it, &[])))
+}
+
 #[test]
 fn every_command_is_declared_as_redis_declares_it() {
-    let Some(redis) = tools::redis_server() else { return };
-    let (ours, theirs) =
-        (entries(&Server::start(&[])), entries(&Server::start_program(redis, &[])));
+    let Some(peers) = peers() else { return };
+    let (ours, mut theirs) = (entries(&Server::start(&[])), BTreeMap::new());
+    peers.iter().rev().for_each(|peer| theirs.extend(entries(peer)));
     assert!(ours.contains_key("get") && ours.contains_key("config|get"));
     let mut report = String::new();
     for (name, entry) in &ours {
@@ -63,14 +68,14 @@ fn every_command_is_declared_as_redis_declares_it() {
 
 #[test]
 fn every_command_names_the_version_that_introduced_it() {
-    let Some(redis) = tools::redis_server() else { return };
-    let (ours, theirs) = (Server::start(&[]), Server::start_program(redis, &[]));
+    let (Some([redis, valkey]), ours) = (peers(), Server::start(&[])) else { return };
     let names = Vec::from_iter(entries(&ours).into_keys());
-    let mut clients = [resp3_client(&ours), resp3_client(&theirs)];
+    let mut clients = [&ours, &redis, &valkey].map(resp3_client);
     let differences = Vec::from_iter(names.iter().filter_map(|name| {
-        let [found, expected] = clients.each_mut().map(|client| {
+        let [found, in_redis, in_valkey] = clients.each_mut().map(|client| {
             client.call(&["COMMAND", "DOCS", name]).unwrap().get(name)?.get("since").cloned()
         });
+        let expected = in_redis.or(in_valkey);
         (found != expected).then(|| format!("{name}: {found:?}, but Redis has {expected:?}"))
     }));
     assert!(differences.is_empty(), "{differences:#?}");

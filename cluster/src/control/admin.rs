@@ -12,6 +12,7 @@ use super::proposals::{ADMIN_PATIENCE, poll_until};
 use super::serve::Request;
 use crate::bus::Purpose;
 use crate::ids::{Epoch, NodeId};
+use crate::moves::MoveChange;
 use crate::replication::{Event, HAND_OVER_TIME};
 use crate::topology::{Address, Change, Refusal};
 
@@ -77,6 +78,10 @@ impl Cluster {
     pub async fn add_slots(self: &Arc<Self>, slots: SlotSet) -> Result<(), AdminError> {
         self.group().topology().check_free(&slots)?;
         self.change(Change::AddSlots { node: self.me, slots }).await
+    }
+
+    pub async fn move_slots(self: &Arc<Self>, change: MoveChange) -> Result<(), AdminError> {
+        self.change(Change::Move(change)).await
     }
 
     pub async fn set_config_epoch(self: &Arc<Self>, epoch: Epoch) -> Result<(), AdminError> {

@@ -6,7 +6,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use slotraft_proto::slot::SlotSet;
 use tokio::task::AbortHandle;
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
@@ -16,6 +15,7 @@ use crate::clock::Moment;
 use crate::detector::Heartbeat;
 use crate::files::stop_on_failure;
 use crate::ids::NodeId;
+use crate::moves::Plan;
 use crate::raft::{Applied, Group};
 use crate::replication::{BEAT, Condition, Event, TICK};
 use crate::route::View;
@@ -27,7 +27,7 @@ const SILENT_REDIAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 struct Watch {
     senders: BTreeMap<NodeId, AbortHandle>,
-    open_slots: SlotSet,
+    plan: Arc<Plan>,
 }
 
 impl Cluster {
@@ -89,10 +89,9 @@ impl Cluster {
         if old.my_shard() != Some(record) {
             self.shard.step(Event::Record(record.clone()));
         }
-        let open_slots = if covered { record.slots.clone() } else { SlotSet::default() };
-        if open_slots != watch.open_slots {
-            watch.open_slots = open_slots.clone();
-            self.shard.set_slots(open_slots);
+        if !watch.plan.is_for(&topology, covered) {
+            watch.plan = Arc::new(Plan::new(self.me, topology.clone(), covered));
+            self.shard.set_plan(watch.plan.clone());
         }
         self.shard.step(Event::Tick(observation));
         self.publish(Heartbeat {

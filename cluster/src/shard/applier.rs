@@ -6,12 +6,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use slotraft_proto::slot::SlotSet;
+use slotraft_proto::slot::Slot;
 
 use super::Shard;
 use crate::files::stop_on_failure;
 use crate::ids::Offset;
 use crate::log::{Batch, Parts};
+use crate::moves::Plan;
 use crate::replication::Event;
 use crate::store::Access;
 
@@ -21,11 +22,11 @@ pub(super) enum StoreJob {
     Load(File, Offset),
     Reload(Receiver<Parts>, Offset),
     SetAccess(Access),
-    SetSlots(SlotSet),
+    SetPlan(Arc<Plan>),
 }
 
 pub(super) fn run(shard: &Arc<Shard>, jobs: &Receiver<StoreJob>) {
-    let (store, mut slots, mut access) = (&*shard.store, SlotSet::default(), Access::Closed);
+    let (store, mut plan, mut access) = (&*shard.store, Arc::<Plan>::default(), Access::Closed);
     let loaded = |result: io::Result<()>, offset| {
         stop_on_failure("loading data", result);
         let mut driver = shard.driver();
@@ -56,16 +57,18 @@ pub(super) fn run(shard: &Arc<Shard>, jobs: &Receiver<StoreJob>) {
             }
             StoreJob::SetAccess(new) => {
                 access = new;
-                store.set_access(&slots, access, shard.end());
+                store.set_access(&plan, &mut Slot::all(), access, shard.end());
+                shard.announce_doors();
                 let mut driver = shard.driver();
                 if access == Access::Closed {
                     driver.seal();
                     driver.step(Event::Stopped);
                 }
             }
-            StoreJob::SetSlots(new) => {
-                slots = new;
-                store.set_access(&slots, access, shard.end());
+            StoreJob::SetPlan(new) => {
+                store.set_access(&new, &mut new.differences(&plan, access), access, shard.end());
+                shard.plan.send_replace(new.clone());
+                plan = new;
                 shard.announce_change();
             }
         }

@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use super::applier::StoreJob;
 use super::disk::DiskJob;
 use super::outbox::Outbox;
+use super::tap::Taps;
 use super::{STATE_DIR, Shard, link};
 use crate::bus::LARGE_BATCH;
 use crate::clock::Moment;
@@ -39,6 +40,7 @@ pub(super) struct Core {
     /// The file that came with the snapshot message now being stepped.
     pub received: Option<NamedTempFile>,
     pub lobbies: Vec<Arc<Lobby>>,
+    pub taps: Taps,
     tenure: Arc<Tenure>,
     actions: Vec<Action>,
 }
@@ -55,6 +57,7 @@ impl Core {
             links_accepted: 0,
             received: None,
             lobbies,
+            taps: Taps::default(),
             tenure,
             actions,
         }
@@ -119,6 +122,7 @@ impl Driver<'_> {
         };
         if !entries.is_empty() {
             self.core.tenure.set_sealed(end);
+            self.core.taps.feed(&entries, end);
             self.step(Event::Executed(entries));
         }
     }

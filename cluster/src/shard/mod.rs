@@ -13,6 +13,7 @@ mod link;
 mod outbox;
 mod reload;
 mod snapshots;
+mod tap;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use parking_lot::Mutex;
-use slotraft_proto::slot::{Slot, SlotSet};
+use slotraft_proto::slot::Slot;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -30,6 +31,7 @@ use crate::files;
 use crate::gate::{Lobby, Tenure};
 use crate::ids::{Boot, NodeId, Offset, ShardId};
 use crate::log::{Recovered, recover};
+use crate::moves::Plan;
 use crate::options::{Options, Tuning};
 use crate::replication::{Condition, Event, HAND_OVER_TIME, Memory, Replicator, Start, Summary};
 use crate::route::{Route, View};
@@ -40,6 +42,7 @@ use disk::DiskJob;
 use driver::{Aof, Core};
 
 pub use snapshots::AofStatus;
+pub use tap::Tap;
 
 /// The folder, within `dir`, that holds a cluster node's identity, Raft log and promises.
 pub(crate) const STATE_DIR: &str = "cluster-state";
@@ -60,6 +63,8 @@ pub struct Shard {
     tenure: Mutex<Arc<Tenure>>,
     view: Mutex<Arc<View>>,
     changes: watch::Sender<()>,
+    /// The plan that the slots follow. It also fires when their access or a door has changed.
+    plan: watch::Sender<Arc<Plan>>,
     disk_jobs: mpsc::Sender<DiskJob>,
     store_jobs: mpsc::Sender<StoreJob>,
     disk_activity: Activity,
@@ -101,7 +106,7 @@ impl Shard {
         let mut driver = shard.driver();
         let vacant = ShardRecord::vacant(ShardId::default(), NodeId::default());
         let epoch = driver.replicator().log().stamp().position.epoch;
-        shard.set_slots(Slot::all().collect());
+        shard.set_plan(Arc::new(Plan::alone()));
         driver.step(Event::Record(ShardRecord { epoch, boot: Boot(1), ..vacant }));
         drop(driver);
         Ok(shard)
@@ -136,6 +141,7 @@ impl Shard {
             tenure: Mutex::new(Arc::new(Tenure::vacant())),
             view: Mutex::new(Arc::new(View { me, ..View::default() })),
             changes: watch::Sender::new(()),
+            plan: watch::Sender::default(),
             disk_jobs,
             store_jobs,
             disk_activity: Activity::default(),
@@ -289,8 +295,17 @@ impl Shard {
     }
 
     /// Says which slots to open, whenever this node may serve any.
-    pub(crate) fn set_slots(&self, slots: SlotSet) {
-        self.queue(StoreJob::SetSlots(slots));
+    pub(crate) fn set_plan(&self, plan: Arc<Plan>) {
+        self.queue(StoreJob::SetPlan(plan));
+    }
+
+    pub(crate) fn plans(&self) -> watch::Receiver<Arc<Plan>> {
+        self.plan.subscribe()
+    }
+
+    pub(crate) fn announce_doors(&self) {
+        self.plan.send_modify(|_| {});
+        self.announce_change();
     }
 
     fn queue(&self, job: StoreJob) {

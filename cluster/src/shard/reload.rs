@@ -13,6 +13,7 @@ use super::Shard;
 use super::disk::DiskJob;
 use super::driver::Aof;
 use crate::files::stop_on_failure;
+use crate::moves::Plan;
 use crate::store::Access;
 
 /// These block. The caller must see to it that they take turns, with each other and with
@@ -54,11 +55,12 @@ impl Shard {
         if self.cluster.is_some() {
             return Err(io::Error::other("a cluster node reloads its data only by restarting"));
         }
-        let all = Slot::all().collect();
-        self.store.set_access(&all, Access::Closed, self.end());
+        let plan = Plan::alone();
+        self.store.set_access(&plan, &mut Slot::all(), Access::Closed, self.end());
         self.seal();
         let result = work();
-        self.store.set_access(&all, Access::Primary(self.tenure().epoch()), self.end());
+        let office = Access::Primary(self.tenure().epoch());
+        self.store.set_access(&plan, &mut Slot::all(), office, self.end());
         self.announce_change();
         result
     }

@@ -30,6 +30,8 @@ pub struct Client {
     pub db: usize,
     /// `READONLY`: a replica may answer its reads.
     pub accepts_lag: bool,
+    /// For how many commands `ASKING` still holds, the running one included. A transaction is one.
+    pub asking: u8,
     /// The end of its last write in the log, which `WAIT` waits for.
     pub last_write: Offset,
     pub transaction: Option<Transaction>,
@@ -69,6 +71,7 @@ impl Client {
             protocol: Protocol::Resp2,
             db: 0,
             accepts_lag: false,
+            asking: 0,
             last_write: Offset(0),
             transaction: None,
             watches: None,
@@ -97,7 +100,10 @@ impl Client {
 
     /// Whether nothing about it changes from one command to the next.
     pub fn is_steady(&self) -> bool {
-        self.transaction.is_none() && !self.is_muted() && self.reads == Reads::Untracked
+        self.transaction.is_none()
+            && !self.is_muted()
+            && self.reads == Reads::Untracked
+            && self.asking == 0
     }
 
     /// Ends what was asked for one command only.
@@ -107,6 +113,7 @@ impl Client {
         }
         if self.transaction.is_none() {
             self.reads.end_command(self.last_command);
+            self.asking = self.asking.saturating_sub(1);
         }
     }
 

@@ -90,6 +90,7 @@ impl Flag {
             Flag::Stale => "stale",
             Flag::SkipMonitor => "skip_monitor",
             Flag::SkipSlowlog => "skip_slowlog",
+            Flag::Asking => "asking",
             Flag::Fast => "fast",
             Flag::NoAuth => "no_auth",
             Flag::NoMandatoryKeys => "no_mandatory_keys",
@@ -112,6 +113,7 @@ impl KeyUse {
             KeyUse::Insert => "insert",
             KeyUse::Delete => "delete",
             KeyUse::NotKey => "not_key",
+            KeyUse::Incomplete => "incomplete",
             KeyUse::VariableFlags => "variable_flags",
         }
     }

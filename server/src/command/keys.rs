@@ -18,6 +18,7 @@ pub enum KeyUse {
     Delete,
     /// It only routes the command, as a shard channel does.
     NotKey,
+    Incomplete,
     VariableFlags,
 }
 
@@ -41,6 +42,10 @@ pub enum Find {
     /// Keys that follow a keyword. The other fields describe them to clients, whom a value that spells
     /// the keyword can fool, so the server goes by `locate` alone.
     Keyword { keyword: &'static str, last: isize, limit: usize, locate: Locate },
+    /// All that follow a keyword, which clients look for from the end.
+    Rest { keyword: &'static str, locate: Locate },
+    /// The argument at the start, unless `locate` gives none.
+    Maybe(Locate),
     /// Keys that cannot be described to clients, who must ask `COMMAND GETKEYS`.
     Unknown(Locate),
 }
@@ -90,6 +95,18 @@ impl KeySpec {
         KeySpec::new(start, Find::Keyword { keyword, last: -1, limit: 2, locate }, uses)
     }
 
+    pub const fn rest_after(
+        keyword: &'static str,
+        locate: Locate,
+        uses: &'static [KeyUse],
+    ) -> KeySpec {
+        KeySpec::new(0, Find::Rest { keyword, locate }, uses)
+    }
+
+    pub const fn maybe_at(start: usize, locate: Locate, uses: &'static [KeyUse]) -> KeySpec {
+        KeySpec::new(start, Find::Maybe(locate), uses)
+    }
+
     pub const fn unknown(locate: Locate, uses: &'static [KeyUse]) -> KeySpec {
         KeySpec::new(0, Find::Unknown(locate), uses)
     }
@@ -134,7 +151,10 @@ impl KeySpec {
                 let span = count.and_then(|it| usize::try_from(it).ok()?.checked_mul(self.step));
                 start + 1..start + 1 + span.filter(|&span| span < len - start).unwrap_or(0)
             }
-            Find::Keyword { locate, .. } | Find::Unknown(locate) => locate(request),
+            Find::Keyword { locate, .. }
+            | Find::Rest { locate, .. }
+            | Find::Maybe(locate)
+            | Find::Unknown(locate) => locate(request),
         }
     }
 }

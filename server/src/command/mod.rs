@@ -69,6 +69,8 @@ pub enum Flag {
     Stale,
     SkipMonitor,
     SkipSlowlog,
+    /// It runs as if after `ASKING`.
+    Asking,
     Fast,
     NoAuth,
     NoMandatoryKeys,

@@ -29,7 +29,7 @@ pub fn parse(args: &mut Args<'_>) -> Result<u64, CommandError> {
 pub struct Options<'a> {
     /// About how many items to look at.
     pub count: usize,
-    pattern: Option<&'a [u8]>,
+    pub pattern: Option<&'a [u8]>,
 }
 
 impl<'a> Options<'a> {
@@ -87,10 +87,14 @@ impl Page {
     }
 
     pub fn reply(self, next: u64, reply: Reply<'_>) -> Replied {
+        self.reply_with(itoa::Buffer::new().format(next), reply)
+    }
+
+    pub fn reply_with(self, next: &str, reply: Reply<'_>) -> Replied {
         let starts = std::iter::once(&0).chain(&self.ends);
         let strings = starts.zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end]);
         reply.array(|items| {
-            items.item().bulk(itoa::Buffer::new().format(next));
+            items.item().bulk(next);
             items.item().bulks(strings);
         })
     }

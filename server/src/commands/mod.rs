@@ -14,6 +14,7 @@ mod hash;
 mod hyperloglog;
 mod key;
 mod list;
+mod moves;
 mod pubsub;
 mod sampling;
 mod scripting;
@@ -26,6 +27,7 @@ mod transaction;
 
 use crate::command::Family;
 
+pub use moves::stands_for_present_key;
 pub use server::REDIS_VERSION;
 
 pub static FAMILIES: &[Family] = &[
@@ -45,5 +47,8 @@ pub static FAMILIES: &[Family] = &[
     scripting::FAMILY,
     connection::FAMILY,
     cluster::FAMILY,
+    moves::FAMILY,
+    moves::KEY_FAMILY,
+    moves::SERVER_FAMILY,
     server::FAMILY,
 ];

@@ -14,7 +14,7 @@ use crate::blocking::{self, Answer, Wait, Waiter};
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Outcome, Reply};
 use crate::config::Config;
-use crate::keyspace::{Context, Db, Journal, Location, Mode};
+use crate::keyspace::{Context, Db, Journal, Location, Locks, Mode};
 use crate::server::Server;
 
 const CROSS_SLOT: CommandError =
@@ -128,7 +128,7 @@ impl<'a> Round<'a> {
                 })
             }
             Handler::Waiting(_) => {
-                if call.command.has(Flag::PubSub) && !call.keys.is_empty() {
+                if !call.keys.is_empty() {
                     self.check_route(client, call)?;
                 }
                 Err(Stop::Waits(Box::new(Deferred { calls: vec![(0, call.into())], frame: None })))
@@ -151,8 +151,8 @@ impl<'a> Round<'a> {
     ) -> Result<(), Stop> {
         self.check_one_slot(call.keys)?;
         self.check_memory(client, call)?;
-        let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
-        let context = self.admit_call(client, locks.access(), call)?;
+        let mut locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
+        let context = self.admit_call(client, &mut locks, call)?;
         let (start, protocol) = (out.len(), client.protocol);
         let (mut outcome, logged);
         {
@@ -178,20 +178,21 @@ impl<'a> Round<'a> {
     }
 
     /// Stops as running the command would, if this node is the wrong one for it.
-    pub(super) fn check_route(&self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
+    pub(super) fn check_route(&mut self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
         self.check_one_slot(call.keys)?;
-        let locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
-        self.admit_call(client, locks.access(), call).map(drop)
+        let mut locks = self.server.keyspace.try_lock(call.keys).ok_or(Stop::Contended)?;
+        self.admit_call(client, &mut locks, call).map(drop)
     }
 
     /// A shard channel is served by every node of its shard.
     #[inline(always)]
     fn admit_call(
-        &self,
+        &mut self,
         client: &Client,
-        access: Access,
+        locks: &mut Locks<'_>,
         call: &Call<'_>,
     ) -> Result<Context<'a>, Stop> {
+        let access = self.pass(client, locks.access(), locks, [*call])?;
         match access {
             Access::Replica if call.command.has(Flag::PubSub) => Ok(self.context(Mode::Replica)),
             _ => self.admit(client, access, call.keys, call.command.has(Flag::Write)),

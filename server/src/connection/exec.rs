@@ -90,9 +90,11 @@ impl Round<'_> {
             _ if scripts_roam => keyspace.try_lock_as_roamer(&keys),
             false => keyspace.try_lock(&keys),
         };
-        let locks = locks.ok_or(Stop::Contended)?;
+        let (mut locks, calls) = (locks.ok_or(Stop::Contended)?, transaction.calls.iter());
+        let access =
+            self.pass(client, locks.access_to(&keys), &mut locks, calls.map(|it| it.borrow()))?;
         let context = match self
-            .admit(client, locks.access_to(&keys), &keys, transaction.writes)
+            .admit(client, access, &keys, transaction.writes)
             .and_then(|context| Ok(fits.map(|()| context)?))
         {
             Err(Stop::Failed(cause)) => {

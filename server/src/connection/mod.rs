@@ -5,6 +5,7 @@
 
 mod dispatch;
 mod exec;
+mod guard;
 mod redirect;
 mod room;
 mod round;

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotraft_cluster::Route;
+use slotraft_cluster::moves::Door;
+use slotraft_cluster::{Address, Route};
 use slotraft_proto::slot::Slot;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -26,6 +27,11 @@ pub(super) struct Hold {
     changes: watch::Receiver<()>,
 }
 
+/// `kind` is `MOVED` or `ASK`.
+pub(super) fn redirection(kind: &str, slot: Slot, to: &Address) -> CommandError {
+    CommandError::new(format!("{kind} {slot} {}:{}", to.host, to.port))
+}
+
 impl Connection {
     /// Returns the error to answer with, or `None` when the command is worth trying again.
     pub(super) async fn redirect(
@@ -37,14 +43,15 @@ impl Connection {
         if !Arc::ptr_eq(&tenure, &self.wire.tenure) {
             return self.wire.switch_to(tenure).await.map(|()| None);
         }
+        // The door first: by the time that it stops holding, the view shows the new owner.
+        let holds = slot.and_then(|slot| server.keyspace.try_door(slot, Door::holds_commands));
         let view = server.shard.view();
+        let is_asked = |slot| {
+            self.client.asking > 0 && view.importer(slot).is_some_and(|it| it.primary == view.me)
+        };
         let failure = match slot.map(|slot| (slot, server.shard.route(&view, slot))) {
-            Some((slot, Route::Moved(to))) => {
-                return Ok(Some(CommandError::new(format!(
-                    "MOVED {slot} {}:{}",
-                    to.host, to.port
-                ))));
-            }
+            Some((slot, Route::Moved(_))) if holds == Some(true) || is_asked(slot) => DOWN,
+            Some((slot, Route::Moved(to))) => return Ok(Some(redirection("MOVED", slot, to))),
             Some((_, Route::Unassigned)) => return Ok(Some(UNASSIGNED)),
             Some((_, Route::Down)) => return Ok(Some(DOWN)),
             None if view.is_replica() => LOADING,

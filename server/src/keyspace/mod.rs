@@ -7,6 +7,7 @@
 
 mod collections;
 mod db;
+mod doors;
 mod events;
 mod eviction;
 mod expiry;
@@ -28,8 +29,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use slotraft_cluster::{Access, Offset};
-use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
+use slotraft_cluster::Access;
+use slotraft_proto::slot::{SLOT_COUNT, Slot};
 use slotraft_proto::time::UnixMillis;
 
 use crate::pubsub::Hub;
@@ -183,27 +184,12 @@ impl Keyspace {
         Locks::Several(Slot::all().map(|slot| (slot, self.lock(slot))).collect(), Some(roamer))
     }
 
-    pub fn set_access(&self, slots: &SlotSet, access: Access, floor: Offset) {
-        let mut node_access = self.roamer.lock();
-        *node_access = access;
-        for slot in Slot::all() {
-            let mut data = self.lock(slot);
-            // A slot that stays open may have been written since `floor` was read.
-            data.last_write =
-                if data.access == access { data.last_write.max(floor) } else { floor };
-            let access = if slots.contains(slot) { access } else { Access::Closed };
-            if std::mem::replace(&mut data.access, access) != access {
-                data.dismiss_observers();
-                self.hub.trackers.deliver(data.take_readers(&self.hub.trackers, usize::MAX), None);
-            }
-        }
-    }
-
     /// Counts the keys of each database that has any, slot by slot, so not at one instant.
     pub fn census(&self) -> BTreeMap<usize, Census> {
         let mut census = BTreeMap::<usize, Census>::new();
         for slot in Slot::all() {
-            for (db, shelf) in self.lock(slot).shelves() {
+            let data = self.lock(slot);
+            for (db, shelf) in data.shelves().filter(|_| !data.door.hides_keys()) {
                 let census = census.entry(db).or_default();
                 census.keys += shelf.table.len();
                 census.with_deadline += shelf.count(Timer::Key);
@@ -235,12 +221,7 @@ impl Locks<'_> {
             Locks::One(data) => data.access,
             Locks::Several(_, Some(roamer)) => **roamer,
             Locks::Several(held, None) => {
-                let access = held[0].1.access;
-                if held.iter().all(|(_, data)| data.access == access) {
-                    access
-                } else {
-                    Access::Closed
-                }
+                held.iter().fold(held[0].1.access, |access, (_, data)| access.and(data.access))
             }
         }
     }
@@ -248,10 +229,10 @@ impl Locks<'_> {
     /// The same for a holder of `keys`, who may be the roamer too.
     pub fn access_to(&self, keys: &[Location]) -> Access {
         match self {
-            Locks::Several(held, Some(node))
-                if keys.iter().any(|key| roaming::access_among(held, key.slot) != Some(**node)) =>
-            {
-                Access::Closed
+            Locks::Several(held, Some(node)) => {
+                let of_key =
+                    |key: &Location| roaming::access_among(held, key.slot).unwrap_or_default();
+                keys.iter().map(of_key).fold(**node, Access::and)
             }
             _ => self.access(),
         }

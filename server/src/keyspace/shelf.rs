@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use slotraft_cluster::moves::Door;
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
 
@@ -28,6 +29,8 @@ pub struct SlotData {
     pub unsaved: bool,
     pub(super) observers: Option<Box<Observers>>,
     pub(super) readers: Option<Box<Readers>>,
+    /// What `access` follows from.
+    pub door: Door,
 }
 
 #[derive(Default)]

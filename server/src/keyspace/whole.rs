@@ -1,9 +1,10 @@
 //! What only the roamer can do: operations on the whole keyspace.
 
 use parking_lot::MutexGuard;
+use slotraft_cluster::moves::Part;
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
-use super::{Db, Locks, Shelf, SlotData};
+use super::{Db, Locks, Mode, Shelf, SlotData};
 use crate::table::Entry;
 
 /// A `SCAN` cursor is a slot, and above it this many leading bits of a hash. The whole stays below
@@ -11,6 +12,7 @@ use crate::table::Entry;
 const CURSOR_HASH_BITS: u32 = 36;
 /// How many slots with keys `RANDOMKEY` looks at. Weighing all would take 16,384 locks every time.
 const SAMPLED_SLOTS: usize = 8;
+const KEYS_PER_UNLINK: usize = 1024;
 
 /// A slot that the roamer looks into.
 enum Visit<'a> {
@@ -19,10 +21,17 @@ enum Visit<'a> {
 }
 
 impl Visit<'_> {
+    fn part(&self) -> Part {
+        match self {
+            Visit::Held(data) => data.door.part(),
+            Visit::Passing(data) => data.door.part(),
+        }
+    }
+
     fn shelf(&self, db: usize) -> Option<&Shelf> {
         match self {
-            Visit::Held(data) => data.shelf(db),
-            Visit::Passing(data) => data.shelf(db),
+            Visit::Held(data) => data.shown_shelf(db),
+            Visit::Passing(data) => data.shown_shelf(db),
         }
     }
 }
@@ -51,14 +60,14 @@ impl Db<'_> {
     pub fn key_count(&mut self) -> usize {
         self.hold_all();
         let (index, mut count) = (self.index, 0);
-        self.locks.for_each(|data| count += data.shelf(index).map_or(0, |shelf| shelf.table.len()));
+        self.locks.for_each(|data| count += data.shown_shelf(index).map_or(0, |it| it.table.len()));
         count
     }
 
     pub fn for_each(&mut self, mut visit: impl FnMut(&Entry)) {
         self.hold_all();
         let Locks::Several(held, _) = &self.locks else { return };
-        let shelves = held.iter().filter_map(|(_, data)| data.shelf(self.index));
+        let shelves = held.iter().filter_map(|(_, data)| data.shown_shelf(self.index));
         let entries = shelves.flat_map(|shelf| shelf.table.iter());
         entries.filter(|entry| !self.has_expired(entry)).for_each(&mut visit);
     }
@@ -109,8 +118,12 @@ impl Db<'_> {
         chosen
     }
 
+    /// An importing slot counts as empty. `--cluster fix` takes a node that has keys for a second owner,
+    /// and would have each side serve the whole slot in turn; this way it finishes the move instead.
     pub fn count_in_slot(&self, slot: Slot) -> usize {
-        self.visit(slot).shelf(self.index).map_or(0, |shelf| shelf.table.len())
+        let data = self.visit(slot);
+        let shelf = data.shelf(self.index).filter(|_| !matches!(data.part(), Part::Importing(_)));
+        shelf.map_or(0, |shelf| shelf.table.len())
     }
 
     pub fn for_each_in_slot(&self, slot: Slot, most: usize, visit: impl FnMut(&Entry)) {
@@ -155,8 +168,12 @@ impl Db<'_> {
 
     fn flush_where(&mut self, is_flushed: impl Fn(usize) -> bool) {
         self.hold_all();
+        let spares_staged = self.log_flush_around_staged_keys();
         let (keyspace, mut garbage, mut count) = (self.keyspace, vec![], 0);
         self.locks.for_each(|data| {
+            if spares_staged && is_staged(data) {
+                return;
+            }
             for db in Vec::from_iter(data.shelves().map(|(db, _)| db).filter(|&db| is_flushed(db)))
             {
                 data.notify_present(db, &mut self.journal.ready);
@@ -172,4 +189,30 @@ impl Db<'_> {
         self.invalidate_all();
         self.count_changes(count);
     }
+
+    /// Keys that are arriving by an atomic move are still their source's, and a flush here must spare
+    /// them. No replay of `FLUSHALL` would, so if there are any, the others are logged one by one.
+    fn log_flush_around_staged_keys(&mut self) -> bool {
+        let mut has_staged = false;
+        self.locks
+            .for_each(|data| has_staged |= is_staged(data) && data.shelves().next().is_some());
+        if !has_staged || !matches!(self.mode(), Mode::Primary(_)) {
+            return false;
+        }
+        self.log_as(&[b"SELECT", b"0"]);
+        self.locks.for_each(|data| {
+            for (_, shelf) in data.shelves().filter(|_| !is_staged(data)) {
+                for keys in
+                    Vec::from_iter(shelf.table.iter().map(Entry::key)).chunks(KEYS_PER_UNLINK)
+                {
+                    self.journal.record(&[&[&b"UNLINK"[..]], keys].concat());
+                }
+            }
+        });
+        true
+    }
+}
+
+fn is_staged(data: &SlotData) -> bool {
+    matches!(data.door.part(), Part::Staging(_))
 }

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use sha1::{Digest as _, Sha1};
 
 pub use cache::{Cache, NO_SCRIPT};
-pub use flags::{Flags, ScriptFlag};
+pub use flags::{Flags, ScriptFlag, library_name};
 pub use interpreter::{Program, check_script};
 pub use libraries::{Libraries, Library, Patience};
 pub use lua::memory_in_use;

@@ -24,7 +24,7 @@ fn keyslot(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome
 }
 
 pub const COUNTKEYSINSLOT: Command = Command::new("cluster|countkeysinslot", countkeysinslot)
-    .summary("Counts the keys that this node holds in a slot.")
+    .summary("Counts the keys that this node holds in a slot, unless it is importing that.")
     .since("3.0.0")
     .arity(Arity::Exactly(3))
     .flags(&[Flag::Stale])

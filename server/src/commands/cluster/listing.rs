@@ -9,6 +9,7 @@ use super::member::{Health, Member};
 use super::{node_id, unknown_node, view};
 use crate::client::Client;
 use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Outcome, Reply};
+use crate::commands::moves::setslot::open_slot_markers;
 
 const NOT_PRIMARY: CommandError = CommandError::fixed("ERR The specified node is not a master");
 
@@ -22,7 +23,9 @@ pub const NODES: Command = Command::on_client("cluster|nodes", nodes)
 fn nodes(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     let view = view(client)?;
     let members = view.topology.shards.values().flat_map(|shard| Member::all(&view, shard));
-    Ok(reply.text(&members.map(|member| member.line(client) + "\n").collect::<String>()))
+    let markers = |id| if id == view.me { open_slot_markers(&view) } else { String::new() };
+    let lines = members.map(|member| member.line(client) + &markers(member.id) + "\n");
+    Ok(reply.text(&lines.collect::<String>()))
 }
 
 pub const REPLICAS: Command = Command::on_client("cluster|replicas", replicas)

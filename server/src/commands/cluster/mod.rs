@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use slotraft_cluster::{Cluster, NodeId, View};
 
+use super::moves;
 use crate::client::Client;
 use crate::command::{Command, CommandError, Family};
 
@@ -38,6 +39,11 @@ const CLUSTER: Command = Command::container(
         admin::SET_CONFIG_EPOCH,
         admin::REPLICATE,
         admin::FAILOVER,
+        moves::setslot::SETSLOT,
+        moves::atomic::MIGRATION,
+        moves::atomic::MIGRATESLOTS,
+        moves::atomic::GETSLOTMIGRATIONS,
+        moves::atomic::CANCELSLOTMIGRATIONS,
         Command::help("cluster|help"),
     ],
 )

@@ -12,8 +12,10 @@ mod ttl;
 
 use crate::command::Family;
 
+pub(super) use dump::RESTORE;
 pub(super) use expire::CONDITION;
 pub(super) use object::encoding_of;
+pub(super) use sort::pattern::only_slot;
 pub(super) use ttl::NO_DEADLINE;
 
 pub const FAMILY: Family = Family {

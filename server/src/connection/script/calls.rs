@@ -11,6 +11,7 @@ use super::{Aftermath, Invocation, Terms};
 use crate::batch::{Batch, Call};
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Outcome, Reply, WaitingHandler};
+use crate::connection::guard::lets_script_in;
 use crate::diagnostics::Source;
 use crate::keyspace::Db;
 use crate::scripting::{BadCall, Host, ScriptFlag, Supervisor};
@@ -208,7 +209,10 @@ impl<'db> Run<'_, 'db> {
             if self.db.access_to(key.slot).is_none() {
                 self.stray(Some(key.slot))?;
             }
-            if self.db.access_to(key.slot) != Some(self.terms.access) {
+            let declared = || self.invocation.args.clone().take(self.invocation.key_count);
+            if self.db.access_to(key.slot) != Some(self.terms.access)
+                && !lets_script_in(self.db, self.terms.access, (key.slot, call), declared())
+            {
                 return Err(NOT_LOCAL.into());
             }
         }

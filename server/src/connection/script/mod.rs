@@ -185,11 +185,11 @@ impl<'a> Round<'a> {
             true => keyspace.try_lock_as_roamer(call.keys),
             false => keyspace.try_lock(call.keys),
         };
-        let locks = locks.ok_or(Stop::Contended)?;
+        let mut locks = locks.ok_or(Stop::Contended)?;
         if naming == Naming::Function && is(&|it| it.program.routine.is_retired()) {
             return Err(Stop::Contended);
         }
-        let access = locks.access_to(call.keys);
+        let access = self.pass(client, locks.access_to(call.keys), &mut locks, [*call])?;
         let context = self.admit(client, access, call.keys, is(&|it| it.declares_writes()))?;
         let terms = self.script_terms(client, access, is_full);
         let mut db = Db::new(context, locks, 0, self.journal);

@@ -5,7 +5,7 @@
 //! every slot, and a cluster refuses the command. A stored result is logged as a value, so replay depends
 //! neither on a set's order nor on other keys.
 
-mod pattern;
+pub mod pattern;
 mod query;
 
 use std::cmp::Ordering;

@@ -52,9 +52,13 @@ impl KeyRange {
     fn of(specs: &[KeySpec]) -> KeyRange {
         let mut range = KeyRange::default();
         for spec in specs {
-            let Find::Range { last } = spec.find else {
-                range.movable = true;
-                continue;
+            let last = match spec.find {
+                Find::Range { last } => last,
+                Find::Maybe(_) => 0,
+                _ => {
+                    range.movable = true;
+                    continue;
+                }
             };
             let (first, step) = (spec.start as i64, spec.step as i64);
             let last = if last < 0 { last as i64 } else { first + last as i64 };
@@ -75,13 +79,20 @@ fn write_key_spec(spec: &KeySpec, reply: Reply<'_>) -> Replied {
     reply.map(|map| {
         write_uses(spec.uses, map.field("flags"));
         match spec.find {
-            Find::Keyword { keyword, .. } => map.field("begin_search").map(|search| {
-                search.field("type").bulk("keyword");
-                search.field("spec").map(|fields| {
-                    fields.field("keyword").bulk(keyword);
-                    fields.field("startfrom").count(spec.start);
-                });
-            }),
+            Find::Keyword { keyword, .. } | Find::Rest { keyword, .. } => {
+                map.field("begin_search").map(|search| {
+                    search.field("type").bulk("keyword");
+                    search.field("spec").map(|fields| {
+                        fields.field("keyword").bulk(keyword);
+                        let from_end = matches!(spec.find, Find::Rest { .. });
+                        fields.field("startfrom").integer(if from_end {
+                            -2
+                        } else {
+                            spec.start as i64
+                        });
+                    });
+                })
+            }
             Find::Unknown(_) => write_search("unknown", &[], map.field("begin_search")),
             _ => write_search("index", &[("index", spec.start as i64)], map.field("begin_search")),
         };
@@ -90,6 +101,8 @@ fn write_key_spec(spec: &KeySpec, reply: Reply<'_>) -> Replied {
             Find::Keyword { last, limit, .. } => {
                 ("range", &[("lastkey", last as i64), step, ("limit", limit as i64)][..])
             }
+            Find::Rest { .. } => ("range", &[("lastkey", -1), step, ("limit", 0)][..]),
+            Find::Maybe(_) => ("range", &[("lastkey", 0), step, ("limit", 0)][..]),
             Find::Counted => ("keynum", &[("keynumidx", 0), ("firstkey", 1), step][..]),
             Find::Unknown(_) => ("unknown", &[][..]),
         };

@@ -5,6 +5,7 @@
 
 mod data;
 mod digest;
+mod moves;
 mod protocol;
 
 use std::io;
@@ -57,6 +58,7 @@ const ACTIONS: &[Action] = &[
     action("LOADAOF", 0..=0, load_aof, "Rebuilds a lone server's data from its AOF."),
     action("LOG text", 1..=1, log, "Writes to the server's log."),
     action("OBJECT key", 1..=1, data::object, "Describes how a value is stored, even if it is due to expire."),
+    action("PAUSE-MOVES step|NONE", 1..=1, moves::pause, "Has this node's part in slot moves wait at a step."),
     action("POPULATE count [prefix [size]]", 1..=3, data::populate, "Creates the missing keys among prefix:0, prefix:1 and so on."),
     action("PROTOCOL type", 1..=1, protocol::sample, "Answers with a sample of a reply type."),
     action("RELOAD", 0..=usize::MAX, reload, "Saves a lone server's snapshot, and rebuilds the data from it."),

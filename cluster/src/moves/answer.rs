@@ -1,0 +1,119 @@
+//! Answering the other side of a move. Whatever changes a slot asks its door first, inside its lock.
+
+use bytes::Bytes;
+use slotraft_proto::slot::Slot;
+
+use super::door::Latch;
+use super::host::{
+    Answer, Contents, Data, Fault, Host, LEARN_PATIENCE, Request, call, under, within,
+};
+use super::ledger::{Move, Ticket};
+use super::rules::{Rule, kept};
+use super::{atomic, keyed};
+use crate::ids::NodeId;
+
+pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<Bytes>) -> Answer {
+    match request {
+        Request::Clear(ticket) => {
+            let job = learn(host, ticket).await?;
+            if kept(Rule::ClearFirst) {
+                atomic::empty(host, &job).await?;
+            }
+        }
+        Request::Load(ticket, slots) => {
+            host.data().make_room(blobs.iter().map(Bytes::len).sum())?;
+            for (slot, entries) in slots.into_iter().zip(blobs) {
+                change(host, ticket, slot, |contents| contents.apply(&entries))?;
+            }
+            host.pace().await;
+        }
+        Request::Confirm { ticket, last } => {
+            let job = learn(host, ticket).await?;
+            if last {
+                for slot in job.slots.iter() {
+                    host.door(slot, |door| door.latch(ticket, Latch::Expecting));
+                }
+            } else {
+                fetch_libraries(host, job.source.primary).await?;
+            }
+            confirm(host, ticket, job.first_slot()).await?;
+        }
+        Request::Transfer { ticket, replace } => {
+            let (slot, entries) =
+                (learn_slot(host, ticket).await?, blobs.pop().unwrap_or_default());
+            host.data().make_room(entries.len())?;
+            change(host, ticket, slot, |contents| {
+                let is_taken = !replace && blobs.iter().any(|key| contents.contains(key));
+                if is_taken { Err(Fault::KeyExists) } else { contents.apply(&entries) }
+            })?;
+            confirm(host, ticket, slot).await?;
+        }
+        Request::Forget(ticket) => {
+            let slot = learn_slot(host, ticket).await?;
+            change(host, ticket, slot, |contents| {
+                contents.discard(&blobs);
+                Ok(())
+            })?;
+            confirm(host, ticket, slot).await?;
+        }
+        Request::Drained(ticket) => {
+            keyed::check_drained(host, ticket, learn(host, ticket).await?.first_slot()).await?;
+        }
+        Request::Libraries => return Ok(host.data().libraries()),
+        Request::SetSlot(slot, wish) => keyed::decide(host, slot, wish).await?,
+    }
+    Ok(vec![])
+}
+
+/// Waits until this node has its part in a move, which the peer may have heard of first.
+pub(super) async fn learn(host: &impl Host, ticket: Ticket) -> Result<Move, Fault> {
+    let mut known = None;
+    let learning = async {
+        let is_ready = || {
+            let plan = host.plan();
+            known =
+                plan.topology.moves.with_ticket(ticket).filter(|it| plan.is_ready_for(it)).cloned();
+            known.as_ref().is_some_and(|it| host.door(it.first_slot(), |door| door.admits(ticket)))
+        };
+        within(host, LEARN_PATIENCE, "this node to take up the move", host.until(is_ready)).await
+    };
+    under(host, ticket, learning).await?;
+    known.ok_or(Fault::Outdated)
+}
+
+/// The slot of a move that goes key by key.
+async fn learn_slot(host: &impl Host, ticket: Ticket) -> Result<Slot, Fault> {
+    let any = || host.plan().topology.moves.open().next().map(Move::first_slot);
+    let learned = learn(host, ticket).await.map(|job| job.first_slot());
+    learned.or_else(|fault| (!kept(Rule::DoorChecksTicket)).then(any).flatten().ok_or(fault))
+}
+
+fn change(
+    host: &impl Host,
+    ticket: Ticket,
+    slot: Slot,
+    act: impl FnOnce(&mut dyn Contents) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    host.data().open(slot, |contents| {
+        if contents.door().takes_keys(ticket) { act(contents) } else { Err(Fault::Outdated) }
+    })
+}
+
+async fn confirm(host: &impl Host, ticket: Ticket, slot: Slot) -> Result<(), Fault> {
+    if kept(Rule::TargetCommits) { commit_under(host, ticket, slot).await } else { Ok(()) }
+}
+
+/// Commits what was done under a ticket. One ticket means one office, so a door that still admits it
+/// shows that the commit was of the same log.
+pub(super) async fn commit_under(
+    host: &impl Host,
+    ticket: Ticket,
+    slot: Slot,
+) -> Result<(), Fault> {
+    host.commit().await?;
+    host.door(slot, |door| door.admits(ticket)).then_some(()).ok_or(Fault::Outdated)
+}
+
+pub(super) async fn fetch_libraries(host: &impl Host, source: NodeId) -> Result<(), Fault> {
+    host.data().add_libraries(&call(host, source, Request::Libraries, vec![]).await?)
+}

@@ -1,0 +1,111 @@
+//! Sending `MIGRATE`'s commands to the client port of any server that speaks RESP.
+
+use std::io;
+use std::time::Duration;
+
+use slotraft_proto::request;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+use super::migrate::Options;
+use crate::command::CommandError;
+
+/// The timeout is for each step, as in Redis, so a large value may take longer in all.
+const WRITE_SIZE: usize = 64 << 10;
+const MAX_REPLY: u64 = 4096;
+
+const NOT_SENT: CommandError =
+    CommandError::fixed("IOERR error or timeout writing to target instance");
+pub const NO_ANSWER: CommandError =
+    CommandError::fixed("IOERR error or timeout reading to target instance");
+
+pub fn refusal(cause: impl std::fmt::Display) -> CommandError {
+    CommandError::general(format_args!("Target instance replied with error: {cause}"))
+}
+
+/// Returns which of the `count` commands are known to have succeeded, and the first failure.
+pub async fn send(
+    options: &Options<'_>,
+    commands: &[u8],
+    count: usize,
+) -> (Vec<bool>, Result<(), CommandError>) {
+    let mut restored = vec![];
+    let outcome = converse(options, commands, count, &mut restored).await;
+    (restored, outcome)
+}
+
+async fn converse(
+    options: &Options<'_>,
+    commands: &[u8],
+    count: usize,
+    restored: &mut Vec<bool>,
+) -> Result<(), CommandError> {
+    let patience = options.timeout;
+    let stream = within(patience, connect(options)).await.ok_or(NOT_SENT)?;
+    let mut link = Link { stream: BufReader::new(stream), patience };
+    let (mut opening, db) = (vec![], options.db.to_string());
+    if !options.credentials.is_empty() {
+        request::encode(&mut opening, &[&[&b"AUTH"[..]], &options.credentials[..]].concat());
+    }
+    request::encode(&mut opening, &["SELECT", &db]);
+    // The keys wait for these replies, or a refused `SELECT` would put them in the wrong database.
+    link.write(&opening).await?;
+    for _ in 0..1 + usize::from(!options.credentials.is_empty()) {
+        link.read().await??;
+    }
+    link.write(commands).await?;
+    let mut outcome = Ok(());
+    for _ in 0..count {
+        let reply = link.read().await?;
+        restored.push(reply.is_ok());
+        outcome = outcome.and(reply);
+    }
+    outcome
+}
+
+async fn connect(options: &Options<'_>) -> io::Result<TcpStream> {
+    let port = str::from_utf8(options.port).ok().and_then(|port| port.parse::<u16>().ok());
+    let address = str::from_utf8(options.host).ok().zip(port);
+    let stream = TcpStream::connect(address.ok_or(io::ErrorKind::InvalidInput)?).await?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+/// Whether the command's host is another name for this one.
+pub async fn is_same_host(known: &str, options: &Options<'_>) -> bool {
+    let named = String::from_utf8_lossy(options.host);
+    let compare = async {
+        let known = Vec::from_iter(lookup_host((known, 0)).await?);
+        Ok(lookup_host((&*named, 0)).await?.any(|address| known.contains(&address)))
+    };
+    known == named || within(options.timeout, compare).await == Some(true)
+}
+
+async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>) -> Option<T> {
+    timeout(patience, work).await.ok()?.ok()
+}
+
+struct Link {
+    stream: BufReader<TcpStream>,
+    patience: Duration,
+}
+
+impl Link {
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), CommandError> {
+        for piece in bytes.chunks(WRITE_SIZE) {
+            within(self.patience, self.stream.write_all(piece)).await.ok_or(NOT_SENT)?;
+        }
+        Ok(())
+    }
+
+    /// The inner result is the server's reply.
+    async fn read(&mut self) -> Result<Result<(), CommandError>, CommandError> {
+        let (mut line, mut limited) = (vec![], (&mut self.stream).take(MAX_REPLY));
+        within(self.patience, limited.read_until(b'\n', &mut line)).await.ok_or(NO_ANSWER)?;
+        match line.strip_suffix(b"\r\n") {
+            Some(b"+OK") => Ok(Ok(())),
+            Some([b'-', text @ ..]) => Ok(Err(refusal(String::from_utf8_lossy(text)))),
+            _ => Err(NO_ANSWER),
+        }
+    }
+}
