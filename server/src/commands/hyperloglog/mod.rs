@@ -123,7 +123,7 @@ fn edit(
     };
     if !db.revise_string(key, event, &mut apply)? {
         db.edit_string(key, event, |bytes| {
-            bytes.extend_from_slice(&hyperloglog::EMPTY);
+            bytes.extend_from_slice(hyperloglog::EMPTY);
             apply(bytes);
         })?;
         changed = true;

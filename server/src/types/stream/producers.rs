@@ -49,10 +49,13 @@ pub struct Producers {
     _layout: LaterLayout,
 }
 
+/// Its name, and the entry that it became.
+type Message = (Arc<[u8]>, Id);
+
 #[derive(Clone, Default)]
 struct Producer {
     entries: HashMap<Arc<[u8]>, Id>,
-    oldest_first: VecDeque<(Arc<[u8]>, Id)>,
+    oldest_first: VecDeque<Message>,
 }
 
 impl Producer {
@@ -126,7 +129,7 @@ impl Producers {
     /// About how many bytes it takes, judged by the first `samples` of each list.
     pub(super) fn footprint(&self, samples: usize) -> usize {
         // A message's name has two counts before it, and a place in both the map and the queue.
-        let places = 2 * size_of::<usize>() + 2 * size_of::<(Arc<[u8]>, Id)>();
+        let places = 2 * size_of::<usize>() + 2 * size_of::<Message>();
         let producers = self.iter().map(|(name, messages)| {
             let sizes = messages.iter().map(|(message, _)| (message.len() + places, 1));
             (size_of::<Producer>() + name.len() + extrapolate(sizes, samples, messages.len()), 1)
@@ -135,9 +138,7 @@ impl Producers {
     }
 
     /// Each producer, with its messages from the oldest on.
-    pub(super) fn iter(
-        &self,
-    ) -> impl ExactSizeIterator<Item = (&[u8], &VecDeque<(Arc<[u8]>, Id)>)> {
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], &VecDeque<Message>)> {
         self.by_name.iter().map(|(name, producer)| (&**name, &producer.oldest_first))
     }
 }
