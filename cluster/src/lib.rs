@@ -29,9 +29,10 @@ pub use bus::{Connection as PeerStream, Reader as PeerReader, frame, is_same_mac
 pub use control::{AdminError, Callers, Cluster, Service};
 pub use gate::{Deposed, Lobby, Tenure};
 pub use ids::{Epoch, LogId, MoveId, NodeId, Offset, ShardId};
+pub use log::FSYNC_SECONDS;
 pub use options::{Options, Tuning};
 pub use replication::{Progress, Summary};
 pub use route::{Route, View};
-pub use shard::{AofStatus, Shard, Tap};
+pub use shard::{AofStatus, COMMIT_SECONDS, Shard, Tap};
 pub use store::{Access, Snapshot, Store};
-pub use topology::{Address, Refusal, ShardRecord, Topology};
+pub use topology::{Address, Grounds, Refusal, ShardRecord, Topology};

@@ -40,6 +40,8 @@ pub struct ShardRecord {
     pub primary: NodeId,
     /// The boot that was promoted. Zero while the office has never been held.
     pub boot: Boot,
+    /// Why it was. `None` while the office has never been held.
+    pub grounds: Option<Grounds>,
     /// The history that the primary continues.
     pub log: LogId,
     /// The members that hold every committed write, the primary included.
@@ -287,6 +289,7 @@ fn promote(shard: &mut ShardRecord, promotion: &Promotion, epoch: Epoch) -> Resu
     }
     shard.in_sync.insert(node);
     (shard.primary, shard.boot, shard.log, shard.epoch) = (node, boot, log, epoch);
+    shard.grounds = Some(grounds);
     shard.version += 1;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use slotraft::admin::local;
+use slotraft::admin::{health, local};
 use slotraft::config::Settings;
 
 #[global_allocator]
@@ -19,19 +19,39 @@ static ALLOCATOR: slotraft::memory::Allocator = slotraft::memory::Allocator;
 static ALLOCATOR_OPTIONS: &u8 = &b"thp:always,background_thread:true,dirty_decay_ms:1000,slab_sizes:32-32:4|64-64:8|128-128:8\0"[0];
 
 const USAGE: &str = "\
-Usage: slotraft [redis.conf] [--directive value ...]   Run a server, configured like redis-server
-       slotraft local [--help]                         Run a six-node cluster on this machine
+A Redis-compatible cluster server that loses no acknowledged write.
+
+Usage: slotraft [FILE] [--DIRECTIVE VALUE ...]   Run a server, configured like redis-server
+       slotraft local                            Run a six-node cluster on this machine
+       slotraft health                           Check a node, and set the exit status
        slotraft --version
 
+Subcommands have their own --help. FILE is a redis.conf, or - for standard input, and
+directives on the command line prevail over it. The usual ones, with their defaults:
+
+  --port 6379               The port for clients
+  --bind '* -::*'           The addresses to listen on
+  --protected-mode yes      Refuse other machines
+  --dir .                   The folder for all data, which must exist
+  --appendfsync always      When writes are synced: always, everysec or no
+  --maxmemory 0             A limit such as 4gb; see also --maxmemory-policy
+  --cluster-enabled no      Be a cluster node, with a bus on the client port + 10000
+  --metrics-port 0          An HTTP port for Prometheus, health checks and a status page
+  --logfile ''              A file for the log, instead of standard output
+
+CONFIG GET '*' lists them all, and docs/configuration.md explains them.
+
 Examples:
-       slotraft --port 6380 --dir /var/lib/slotraft
-       slotraft /etc/redis/redis.conf --cluster-enabled yes";
+  slotraft --port 6380 --dir /var/lib/slotraft --metrics-port 9121
+  slotraft /etc/redis/redis.conf --cluster-enabled yes";
 
 fn main() -> ExitCode {
     // A panic is a bug of ours. Stopping lets a replica take over; limping on with a dead thread does not.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
+        // A daemon has no standard error.
+        tracing::error!("Stopping, because of a bug: {panic}");
         std::process::abort();
     }));
     match run() {
@@ -49,9 +69,10 @@ fn run() -> anyhow::Result<()> {
         .collect::<Result<Vec<_>, _>>()
         .map_err(|arg| anyhow::anyhow!("{arg:?} is not UTF-8"))?;
     match args.first().map(String::as_str) {
-        Some("-h" | "--help") => println!("{USAGE}"),
+        Some("-h" | "--help" | "help") => println!("{USAGE}"),
         Some("-v" | "--version") => println!("slotraft {}", env!("CARGO_PKG_VERSION")),
         Some("local") => local::run(&local::Options::parse_from(args))?,
+        Some("health") => health::run(health::Options::parse_from(args))?,
         _ => slotraft::startup::run(Settings::load(args)?)?,
     }
     Ok(())

@@ -77,10 +77,8 @@ impl Server {
             self.shard.resume();
             return error;
         }
+        crate::service::stopping(&config);
         tokio::time::sleep(LAST_REPLIES).await;
-        if !config.pidfile.is_empty() {
-            let _ = std::fs::remove_file(config.dir.join(&config.pidfile));
-        }
         tracing::info!("Stopped");
         std::process::exit(0)
     }

@@ -3,9 +3,7 @@
 use std::convert::Infallible;
 use std::fs::{File, TryLockError};
 use std::net::IpAddr;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,42 +11,33 @@ use anyhow::Context;
 use slotraft_cluster::{Address, Cluster, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::chores;
 use crate::config::{Config, Settings};
 use crate::keyspace::Keyspace;
 use crate::listener::{Bound, accept_clients, make_room_for};
 use crate::logging::Logging;
 use crate::migrate;
+use crate::monitoring::Monitoring;
 use crate::server::{Server, tuning};
 use crate::shutdown::Shutdown;
 use crate::stats::Stats;
 use crate::store::Store;
 use crate::worker::Worker;
+use crate::{chores, service};
 
-/// Set for the copy of the process that `daemonize` starts.
-const DAEMON_MARK: &str = "SLOTRAFT_DAEMON";
 const JOB_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs a server until a shutdown ends the process.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
     let config = settings.current();
-    if config.daemonize && std::env::var_os(DAEMON_MARK).is_none() {
-        return daemonize();
+    if !service::detach(&config)? {
+        return Ok(());
     }
-    let logging = Logging::start(&config)?;
-    crate::metrics::install();
-    let Err(error) = serve(Arc::new(settings), logging);
+    let Err(error) = Logging::start(&config).and_then(|logging| serve(Arc::new(settings), logging));
     if !config.logfile.is_empty() {
         tracing::error!("Cannot start: {error:#}");
     }
+    service::failed(&config, &error);
     Err(error)
-}
-
-fn daemonize() -> anyhow::Result<()> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).env(DAEMON_MARK, "1").process_group(0);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    Ok(())
 }
 
 fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible> {
@@ -59,6 +48,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     let client_sockets = Bound::new(&config, config.port)?;
     let bus_sockets =
         config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
+    let monitoring = Monitoring::open(&settings)?;
 
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
     let store = Arc::new(Store::new(keyspace.clone(), settings.clone(), stats.new_meter()));
@@ -95,11 +85,6 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     chores::start(&server)?;
-    if !config.pidfile.is_empty() {
-        let path = config.dir.join(&config.pidfile);
-        let written = std::fs::write(&path, format!("{}\n", std::process::id()));
-        written.unwrap_or_else(|error| tracing::warn!("Cannot write {}: {error}", path.display()));
-    }
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -109,6 +94,8 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         for listener in client_sockets.listen()? {
             tokio::spawn(accept_clients(listener.try_into()?, server.clone(), workers.clone()));
         }
+        monitoring.watch(&server);
+        service::ready(&config);
         tracing::info!("Ready to accept connections on port {}", config.port);
         loop {
             tokio::select! {

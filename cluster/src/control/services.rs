@@ -17,6 +17,7 @@ pub enum Service {
     Messages,
     Scripts,
     Moves,
+    Status,
 }
 
 type Caller = (NodeId, std::net::TcpStream);

@@ -19,7 +19,7 @@ use crate::ids::{Epoch, LogId, Offset};
 pub use backlog::{Backlog, History};
 pub use folder::{Folder, Parts};
 pub use recovery::{Recovered, recover};
-pub use writer::Writer;
+pub use writer::{FSYNC_SECONDS, Writer};
 
 /// The end of a log. Of two in one history, the greater is the more recent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use slotraft_proto::aof::{Manifest, Mark, Part};
 use tempfile::NamedTempFile;
@@ -17,6 +18,7 @@ use super::{Batch, Folder, Parts, Position, Stamp};
 use crate::files::{self, about};
 use crate::ids::Offset;
 
+pub const FSYNC_SECONDS: &str = "slotraft_fsync_duration_seconds";
 /// Syncing an overwrite takes less than half as long as syncing an append, which also changes the
 /// file's size. So zeros are written this far ahead.
 const PREPARE_AHEAD: usize = 1 << 20;
@@ -169,7 +171,12 @@ impl Writer {
     /// A sync of what is flushed, to run on another thread. Its result goes to [`Self::note_synced`].
     pub fn sync_later(&self) -> impl FnOnce() -> io::Result<Offset> + use<> {
         let (file, path, end) = (self.file.clone(), self.path.clone(), self.end());
-        move || file.sync_data().map(|()| end).map_err(about(&path))
+        move || {
+            let started = Instant::now();
+            file.sync_data().map_err(about(&path))?;
+            metrics::histogram!(FSYNC_SECONDS).record(started.elapsed());
+            Ok(end)
+        }
     }
 
     pub fn note_synced(&mut self, offset: Offset) {

@@ -13,6 +13,7 @@ use super::applier::StoreJob;
 use super::disk::DiskJob;
 use super::outbox::Outbox;
 use super::tap::Taps;
+use super::timing::CommitTimer;
 use super::{STATE_DIR, Shard, link};
 use crate::bus::LARGE_BATCH;
 use crate::clock::Moment;
@@ -42,6 +43,7 @@ pub(super) struct Core {
     pub lobbies: Vec<Arc<Lobby>>,
     pub taps: Taps,
     tenure: Arc<Tenure>,
+    commit_timer: CommitTimer,
     actions: Vec<Action>,
 }
 
@@ -59,6 +61,7 @@ impl Core {
             lobbies,
             taps: Taps::default(),
             tenure,
+            commit_timer: CommitTimer::default(),
             actions,
         }
     }
@@ -107,6 +110,7 @@ impl Driver<'_> {
     fn begin_tenure(&mut self, tenure: Tenure) {
         tenure.set_enough_replicas(self.replicator().has_enough_replicas());
         self.core.tenure = Arc::new(tenure);
+        self.core.commit_timer = CommitTimer::default();
         *self.shard.tenure.lock() = self.core.tenure.clone();
     }
 
@@ -122,6 +126,7 @@ impl Driver<'_> {
         };
         if !entries.is_empty() {
             self.core.tenure.set_sealed(end);
+            self.core.commit_timer.sealed(end);
             self.core.taps.feed(&entries, end);
             self.step(Event::Executed(entries));
         }
@@ -204,6 +209,7 @@ impl Driver<'_> {
             Action::Commit(offset) => {
                 core.tenure.set_committed(offset);
                 core.lobbies.iter().for_each(|lobby| lobby.ring());
+                core.commit_timer.committed(offset);
             }
             Action::Lease(until) => core.tenure.set_lease(until),
             Action::LeaveOffice => {

@@ -14,6 +14,7 @@ mod outbox;
 mod reload;
 mod snapshots;
 mod tap;
+mod timing;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -43,6 +44,7 @@ use driver::{Aof, Core};
 
 pub use snapshots::AofStatus;
 pub use tap::Tap;
+pub use timing::COMMIT_SECONDS;
 
 /// The folder, within `dir`, that holds a cluster node's identity, Raft log and promises.
 pub(crate) const STATE_DIR: &str = "cluster-state";
@@ -279,7 +281,7 @@ impl Shard {
     }
 
     /// `other_wait` is how long another thread has been waiting for the disk.
-    pub(crate) fn condition(&self, other_wait: Duration) -> Condition {
+    pub fn condition(&self, other_wait: Duration) -> Condition {
         let busy = self.disk_activity.elapsed().max(other_wait);
         let core = self.core.lock();
         core.replicator.condition(busy > core.wanted.node_timeout * HUNG_DISK_TIMEOUTS)

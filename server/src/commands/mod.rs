@@ -27,6 +27,7 @@ mod transaction;
 
 use crate::command::Family;
 
+pub use cluster::member::{Health, Member};
 pub use moves::stands_for_present_key;
 pub use server::REDIS_VERSION;
 

@@ -14,6 +14,16 @@ pub enum Allowed {
 pub(super) const ALLOWED: Choice<Allowed> =
     Choice(&[("no", Allowed::Never), ("yes", Allowed::Always), ("local", Allowed::Locally)]);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supervised {
+    Systemd,
+    Auto,
+    No,
+}
+
+pub(super) const SUPERVISORS: Choice<Supervised> =
+    Choice(&[("systemd", Supervised::Systemd), ("auto", Supervised::Auto), ("no", Supervised::No)]);
+
 /// What happens at `maxmemory`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {

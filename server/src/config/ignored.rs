@@ -143,7 +143,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     startup(&["server-cpulist", "server_cpulist"], ""),
     startup(&["set-proc-title"], "yes"),
     live(&["slot-migration-max-failover-repl-bytes"], "0"),
-    startup(&["supervised"], "no"),
     startup(&["syslog-enabled"], "no"),
     startup(&["syslog-facility"], "local0"),
     startup(&["syslog-ident"], "redis"),

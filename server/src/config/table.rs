@@ -29,6 +29,8 @@ pub const BUS_PORT_OFFSET: u16 = 10_000;
 settings! {
     /// The TCP port for clients.
     "port" => port: u16 = "6379", Integer(0, PORT), Startup;
+    /// The HTTP port for metrics, health checks and the status page; 0 for none.
+    "metrics-port" => metrics_port: u16 = "0", Integer(0, PORT), Startup;
     /// Where to listen. `*` and `::*` mean every address; a leading `-` skips one that is missing.
     "bind" => bind: Vec<BindAddress> = "* -::*", Addresses, Startup;
     /// Serve only clients on the loopback interface.
@@ -163,6 +165,8 @@ settings! {
     "pidfile" => pidfile: String = "", Text, Startup;
     /// Run in the background.
     "daemonize" => daemonize: bool = "no", YesNo, Startup;
+    /// Tell systemd when the server is ready and when it stops. `auto` does if systemd listens.
+    "supervised" => supervised: Supervised = "no", SUPERVISORS, Startup;
     /// With 0, a shutdown skips the hand-over. Any other value allows one, which takes at most 1.2 s.
     "shutdown-timeout" => shutdown_timeout: Duration = "10", Seconds(0, INT), Live;
 
@@ -216,6 +220,11 @@ impl Config {
     pub(super) fn check(&self) -> Result<(), String> {
         if self.port == 0 || self.bind.is_empty() {
             return Err("'port 0' or an empty 'bind' leaves nowhere to listen".into());
+        }
+        let bus_port = self.cluster_enabled.then(|| self.bus_port());
+        if self.metrics_port != 0 && [Some(self.port), bus_port].contains(&Some(self.metrics_port))
+        {
+            return Err("'metrics-port' must differ from 'port' and from the bus port".into());
         }
         if !self.cluster_enabled {
             return Ok(());

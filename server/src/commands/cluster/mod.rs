@@ -7,7 +7,7 @@ mod admin;
 mod info;
 mod keys;
 mod listing;
-mod member;
+pub mod member;
 
 use std::sync::Arc;
 

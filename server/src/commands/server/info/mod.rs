@@ -4,6 +4,7 @@
 //! for is left out. Fields of our own start with `slotraft_`.
 
 mod commands;
+mod health;
 mod process;
 mod scripts;
 mod sections;
@@ -32,10 +33,11 @@ const SECTIONS: &[Section] = &[
     ("Errorstats", commands::errors),
     ("Latencystats", commands::latencies),
     ("Cluster", sections::cluster),
+    ("Health", health::checks),
     ("Keyspace", sections::keyspace),
 ];
-/// These are long, so they are given only if asked for.
-const NOT_BY_DEFAULT: &[&str] = &["Commandstats", "Latencystats"];
+/// These are long or our own, so they are given only if asked for.
+const NOT_BY_DEFAULT: &[&str] = &["Commandstats", "Latencystats", "Health"];
 
 pub(super) const INFO: Command = Command::waiting("info", info)
     .summary("Reports on the server, in all sections or in those named.")

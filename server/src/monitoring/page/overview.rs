@@ -1,0 +1,114 @@
+//! The top of the page: the verdict, the totals and the slot map.
+
+use maud::{Markup, html};
+use slotraft_cluster::ShardRecord;
+use slotraft_proto::slot::SLOT_COUNT;
+
+use super::units::{bytes, chart, count, number, ranges, span};
+use super::{Scene, Tone, colour};
+use crate::commands::{Health, Member};
+use crate::monitoring::Node;
+use crate::monitoring::health::{has_raft_leader, voters_up};
+use crate::monitoring::history::TRAFFIC_SECONDS;
+use crate::monitoring::survey::Glance;
+
+impl Scene<'_> {
+    fn is_served(&self, shard: &ShardRecord) -> bool {
+        Member::primary(self.view, shard).health() == Health::Up
+    }
+
+    fn members(&self) -> impl Iterator<Item = Member<'_>> {
+        self.shards.iter().flat_map(|shard| Member::all(self.view, shard))
+    }
+
+    fn served_slots(&self) -> usize {
+        self.shards.iter().filter(|it| self.is_served(it)).map(|it| it.slots.len()).sum()
+    }
+
+    /// The worst that can be said.
+    pub(super) fn verdict(&self) -> Markup {
+        if self.shards.is_empty() {
+            return match self.survey.values().find_map(|glance| glance.problem.as_ref()) {
+                Some(problem) => Tone::Warn.pill(problem),
+                None => Tone::Good.pill("Serving"),
+            };
+        }
+        let unserved = SLOT_COUNT - self.served_slots();
+        let down = self.members().filter(|it| it.health() != Health::Up).count();
+        let behind = self.members().filter(|it| !it.is_in_sync()).count();
+        if unserved > 0 {
+            Tone::Bad.pill(&format!("{} not served", count(unserved, "slot")))
+        } else if !has_raft_leader(self.view) {
+            Tone::Bad.pill("Serving, but unable to fail over")
+        } else if down > 0 {
+            Tone::Warn.pill(&format!("Serving, with {} down", count(down, "node")))
+        } else if behind > 0 {
+            Tone::Warn.pill(&format!("Serving, with {} catching up", count(behind, "replica")))
+        } else {
+            Tone::Good.pill("Healthy")
+        }
+    }
+
+    pub(super) fn tiles(&self, node: &Node) -> Markup {
+        let total = |figure: &dyn Fn(&Glance) -> Option<u64>| {
+            self.survey.values().filter_map(figure).fold(0, u64::saturating_add)
+        };
+        let seconds = self.survey.values().map(|it| it.traffic.len()).max().unwrap_or(0);
+        let rate = |age| total(&|glance| glance.traffic.get(age).copied());
+        let traffic = Vec::from_iter((0..seconds.min(TRAFFIC_SECONDS)).map(rate));
+        let peak = traffic.iter().copied().max().unwrap_or(0);
+        let (view, clients) = (self.view, total(&|glance| Some(glance.clients)) as usize);
+        html! {
+            .tiles {
+                section.traffic {
+                    (tile("Commands a second", number(rate(0)), format!("peak {} in the last minute", number(peak))))
+                    (chart(&traffic, peak))
+                }
+                section { (tile("Memory", bytes(total(&|it| Some(it.memory))), count(clients, "client"))) }
+                @if self.shards.is_empty() {
+                    section { (tile("Up for", span(node.server.started.elapsed()), "not in a cluster".into())) }
+                } @else {
+                    @let up = self.members().filter(|it| it.health() == Health::Up).count();
+                    @let nodes = format!("{up} of {}", view.topology.nodes.len());
+                    section { (tile("Nodes up", nodes, count(self.shards.len(), "shard"))) }
+                    @let voters = format!("{} of {}", voters_up(view), view.voters.len());
+                    @let leader = if has_raft_leader(view) { "with a leader" } else { "no leader" };
+                    section { (tile("Raft voters up", voters, leader.into())) }
+                }
+            }
+        }
+    }
+
+    pub(super) fn slot_map(&self) -> Markup {
+        html! {
+            section {
+                h2 { "Slots" small { (number(self.served_slots() as u64)) " of " (number(SLOT_COUNT as u64)) " served" } }
+                svg.map role="img" aria-label="The shard of each slot" {
+                    @for (index, shard) in self.shards.iter().enumerate() {
+                        g class=(if self.is_served(shard) { colour(index) } else { "unserved".into() }) {
+                            title { "Shard " (index + 1) ": " (ranges(&shard.slots)) }
+                            @for range in shard.slots.ranges() {
+                                (stretch(range.start().index(), range.end().index() + 1, index + 1))
+                            }
+                        }
+                    }
+                }
+                .axis { @for slot in [0, 4096, 8192, 12288, 16383] { span { (slot) } } }
+            }
+        }
+    }
+}
+
+fn tile(title: &str, figure: String, note: String) -> Markup {
+    html! { div { h3 { (title) } strong { (figure) } small { (note) } } }
+}
+
+/// One range of the map, with its shard's number if there is room.
+fn stretch(start: usize, end: usize, number: usize) -> Markup {
+    let share = |slots: usize| format!("{:.3}%", 100.0 * slots as f64 / SLOT_COUNT as f64);
+    let is_wide = end - start >= SLOT_COUNT / 50;
+    html! {
+        rect.wide[is_wide] x=(share(start)) width=(share(end - start)) height="100%" {}
+        @if is_wide { text x=(share(start.midpoint(end))) y="50%" { (number) } }
+    }
+}
