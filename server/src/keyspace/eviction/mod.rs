@@ -33,7 +33,7 @@ const EFFORT: usize = 1024;
 /// A large request earns more, so that it frees what it takes, up to this much.
 const MAX_EFFORT: usize = 16 * EFFORT;
 const BYTES_PER_EFFORT: usize = 32;
-/// What choosing victims counts as, also if none is found.
+/// What choosing victims counts as.
 const DRAW_EFFORT: usize = 32;
 const PARTS_PER_EFFORT: usize = 16;
 /// A value with more is freed in the background.
@@ -219,39 +219,38 @@ impl Attempt<'_> {
     /// Evicts from one draw, until no more than `goal` bytes are in use.
     fn evict_some(&mut self, population: &Population, goal: usize) {
         let (keyspace, before) = (self.context.keyspace, self.evicted);
-        self.effort = self.effort.saturating_sub(DRAW_EFFORT);
+        // Other threads evict too, so this is asked before each key, with its slot locked.
+        let is_done = || keyspace.pending_frees() > 0 || memory::used() <= goal;
         for victim in population.victims(self.context) {
             let Some(data) = keyspace.try_slot(victim.slot) else { break };
-            if data.access != self.access {
-                continue;
-            }
-            let mut db = Db::new(self.context, Locks::One(data), victim.db, self.journal);
-            let evicted = db.evict(&victim);
-            db.finish(b"");
-            drop(db);
-            let Some(entry) = evicted else { continue };
-            self.evicted += 1;
-            self.free(entry);
-            if self.effort == 0 || keyspace.pending_frees() > 0 || memory::used() <= goal {
+            if self.effort == 0 || is_done() {
                 break;
+            } else if data.access == self.access {
+                self.evict(Locks::One(data), &victim);
             }
         }
-        // A draw in vain means that the count is out of date or that slots are locked. Neither is cheap.
-        let gone = (self.evicted - before) as usize;
-        population.evicted.fetch_add(if gone == 0 { population.keys } else { gone }, Relaxed);
-        if gone == 0 {
-            self.effort = self.effort.saturating_sub(EFFORT / 2);
-        }
+        let (gone, effort) = match (self.evicted - before) as usize {
+            // A draw in vain means that the count is out of date or that slots are locked.
+            0 if !is_done() => (population.keys, EFFORT / 2),
+            gone => (gone, DRAW_EFFORT),
+        };
+        population.evicted.fetch_add(gone, Relaxed);
+        self.effort = self.effort.saturating_sub(effort);
     }
 
-    /// Frees here if it can, since only then is it known whether that was enough.
-    fn free(&mut self, entry: Entry) {
+    /// Frees the value here if it can, since only then is it known whether that was enough.
+    fn evict(&mut self, locks: Locks<'_>, victim: &Candidate) {
+        let mut db = Db::new(self.context, locks, victim.db, self.journal);
+        let Some(entry) = db.evict(victim) else { return };
         let parts = if let ValueRef::Large(large) = entry.value() { large.parts() } else { 0 };
         if parts > MAX_PARTS {
             self.context.keyspace.reclaimer.free(entry);
         } else {
             self.effort = self.effort.saturating_sub(1 + parts / PARTS_PER_EFFORT);
+            drop(entry);
         }
+        db.finish(b"");
+        self.evicted += 1;
     }
 }
 
