@@ -1,7 +1,7 @@
 //! Deleting keys and hash fields when their deadlines pass, whether or not anyone looks them up.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use slotraft_cluster::{Access, Shard};
 use slotraft_proto::slot::Slot;
@@ -23,14 +23,19 @@ pub fn expire_due_keys(
     journal: &mut Journal,
 ) -> bool {
     let (tenure, now, mut more) = (shard.tenure(), now(), false);
-    if !tenure.has_lease() {
+    if !tenure.has_lease() || keyspace.all_quiet_until.load(Relaxed) >= now.0 {
         return false;
     }
+    // A deadline that is noted from now on lowers this again, and this pass sees every earlier one.
+    keyspace.all_quiet_until.swap(i64::MAX, Acquire);
+    let mut earliest = i64::MAX;
     let context = Context { keyspace, config, mode: Mode::Primary(shard), now };
     let expired = |journal: &Journal| journal.tally.expired + journal.tally.expired_fields;
     let mut sealed_at = expired(journal);
     for (slot, quiet_until) in Slot::all().zip(keyspace.quiet_until.iter()) {
-        if quiet_until.load(Relaxed) >= now.0 || tenure.congestion().is_some() {
+        let until = quiet_until.load(Relaxed);
+        earliest = earliest.min(until);
+        if until >= now.0 || tenure.congestion().is_some() {
             continue;
         }
         let data = keyspace.lock(slot);
@@ -52,6 +57,7 @@ pub fn expire_due_keys(
             sealed_at = expired(journal);
         }
     }
+    keyspace.all_quiet_until.fetch_min(earliest, Relaxed);
     if more {
         shard.seal();
     }

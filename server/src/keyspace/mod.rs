@@ -25,7 +25,7 @@ mod whole;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed, Ordering::Release};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -82,6 +82,8 @@ pub struct Keyspace {
     roamer: Mutex<Access>,
     /// For each slot, a time before which none of its keys or fields expires.
     quiet_until: Box<[AtomicI64; SLOT_COUNT]>,
+    /// The same for all slots, which spares an idle node the look at each.
+    all_quiet_until: AtomicI64,
     pub capture: Mutex<Capture>,
     /// Where changes are announced.
     pub hub: Arc<Hub>,
@@ -117,6 +119,7 @@ impl Keyspace {
             slots: per_slot(SlotLock::default),
             roamer: Mutex::default(),
             quiet_until: per_slot(|| AtomicI64::new(i64::MAX)),
+            all_quiet_until: AtomicI64::new(i64::MAX),
             capture: Mutex::default(),
             hub: Arc::default(),
             eviction: Default::default(),
@@ -209,6 +212,7 @@ impl Keyspace {
         let quiet_until = &self.quiet_until[slot.index()];
         if deadline.0 < quiet_until.load(Relaxed) {
             quiet_until.store(deadline.0, Relaxed);
+            self.all_quiet_until.fetch_min(deadline.0, Release);
         }
     }
 }
