@@ -8,10 +8,13 @@ use crate::number::parse_i64;
 use crate::reply::{write_bulk, write_header};
 use crate::words;
 
+const MAX_ARGS: i64 = i32::MAX as i64;
 /// The longest inline command or length line.
 const MAX_LINE: usize = 64 * 1024;
 /// Above this, the parser's own buffers are given back once the request that grew them is done.
 const KEPT_CAPACITY: usize = 4096;
+/// The most arguments, and the longest, from a client that has yet to log in.
+const UNAUTHENTICATED_LIMITS: (i64, usize) = (10, 16 * 1024);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
@@ -19,6 +22,10 @@ pub enum ProtocolError {
     ArrayLength,
     #[error("Protocol error: invalid bulk length")]
     BulkLength,
+    #[error("Protocol error: unauthenticated multibulk length")]
+    UnauthenticatedArrayLength,
+    #[error("Protocol error: unauthenticated bulk length")]
+    UnauthenticatedBulkLength,
     #[error("Protocol error: expected '$', got '{}'", char::from(*.0))]
     NotBulk(u8),
     #[error("Protocol error: too big mbulk count string")]
@@ -134,6 +141,8 @@ struct Unfinished {
 
 pub struct Parser {
     max_bulk: usize,
+    /// The most arguments, and the longest, that are taken now.
+    limits: (i64, usize),
     found: Vec<Found>,
     /// Those of `found`, then those of `unfinished`.
     spans: Vec<Span>,
@@ -144,11 +153,18 @@ pub struct Parser {
 
 impl Parser {
     pub fn new(max_bulk: usize) -> Parser {
-        Parser { max_bulk, found: vec![], spans: vec![], inline: vec![], unfinished: None }
+        let limits = (MAX_ARGS, max_bulk);
+        Parser { max_bulk, limits, found: vec![], spans: vec![], inline: vec![], unfinished: None }
     }
 
     pub fn set_max_bulk(&mut self, max_bulk: usize) {
-        self.max_bulk = max_bulk;
+        (self.max_bulk, self.limits) = (max_bulk, (MAX_ARGS, max_bulk));
+    }
+
+    /// Takes only small requests, or all again.
+    #[inline]
+    pub fn set_unauthenticated(&mut self, small: bool) {
+        self.limits = if small { UNAUTHENTICATED_LIMITS } else { (MAX_ARGS, self.max_bulk) };
     }
 
     /// Finds up to `limit` requests and returns how many bytes they take. The next call's input must
@@ -198,6 +214,18 @@ impl Parser {
         }
     }
 
+    /// Gives one of them another first argument.
+    #[cold]
+    pub fn rename(&mut self, index: usize, input: &[u8], name: &[u8]) {
+        let mut args = Vec::from_iter(self.request(index, input).args());
+        args[0] = name;
+        let (renamed, found, start) =
+            (OwnedRequest::new(&args), &mut self.found[index], self.inline.len());
+        self.inline.extend(renamed.encoded);
+        self.spans[found.spans.start..found.spans.end].copy_from_slice(&renamed.spans);
+        (found.inline, found.bytes) = (true, Span { start, end: self.inline.len() });
+    }
+
     fn forget_found(&mut self) {
         let Some(last) = self.found.last() else { return };
         self.spans.drain(..last.spans.end);
@@ -214,7 +242,13 @@ impl Parser {
             Some(unfinished) => unfinished,
             None => match read_length(input, ArrayLength, LongArrayLine)? {
                 None => return Ok(None),
-                Some((count, _)) if count > i64::from(i32::MAX) => return Err(ArrayLength),
+                Some((count, _)) if count > self.limits.0 => {
+                    return Err(if count > MAX_ARGS {
+                        ArrayLength
+                    } else {
+                        UnauthenticatedArrayLength
+                    });
+                }
                 Some((count, read)) => Unfinished { read, missing_args: count.max(0) as usize },
             },
         };
@@ -226,8 +260,9 @@ impl Parser {
                 Some(&other) => return Err(NotBulk(other)),
             };
             match header {
-                Some((len, _)) if len < 0 || len as usize > self.max_bulk => {
-                    return Err(BulkLength);
+                Some((len, _)) if len < 0 || len as usize > self.limits.1 => {
+                    let is_invalid = len < 0 || len as usize > self.max_bulk;
+                    return Err(if is_invalid { BulkLength } else { UnauthenticatedBulkLength });
                 }
                 Some((len, line)) if rest.len() - line >= len as usize + 2 => {
                     let (start, end) = (read + line, read + line + len as usize);

@@ -1,7 +1,10 @@
 //! The requests of one read, resolved and prefetched together before any of them runs.
 
+use std::sync::Arc;
+
 use slotraft_proto::request::{OwnedRequest, Parser, ProtocolError, Request};
 
+use crate::access::Renames;
 use crate::command::{self, Args, Command, CommandError};
 use crate::keyspace::Location;
 
@@ -13,6 +16,7 @@ const QUICK_REQUEST: usize = 4096;
 
 pub struct Batch {
     parser: Parser,
+    renames: Arc<Renames>,
     plans: Vec<Result<Plan, CommandError>>,
     keys: Vec<Location>,
 }
@@ -65,7 +69,24 @@ impl OwnedCall {
 
 impl Batch {
     pub fn new(max_bulk: usize) -> Batch {
-        Batch { parser: Parser::new(max_bulk), plans: vec![], keys: vec![] }
+        Batch {
+            parser: Parser::new(max_bulk),
+            renames: Arc::default(),
+            plans: vec![],
+            keys: vec![],
+        }
+    }
+
+    /// For a client's requests. The log knows commands by their own names.
+    #[inline]
+    pub fn set_renames(&mut self, renames: &Arc<Renames>) {
+        if !Arc::ptr_eq(&self.renames, renames) {
+            self.renames = renames.clone();
+        }
+    }
+
+    pub fn set_unauthenticated(&mut self, unauthenticated: bool) {
+        self.parser.set_unauthenticated(unauthenticated);
     }
 
     pub fn set_max_bulk(&mut self, max_bulk: usize) {
@@ -80,6 +101,10 @@ impl Batch {
         let size = self.parser.parse(input, MAX_REQUESTS)?;
         let mut last_was_quick = false;
         for index in 0..self.parser.count() {
+            if let Err(error) = self.renames.undo(&mut self.parser, index, input) {
+                self.plans.push(Err(error));
+                continue;
+            }
             let request = self.parser.request(index, input);
             let (command, first_arg) = match command::resolve(request) {
                 Ok(resolved) => resolved,

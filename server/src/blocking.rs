@@ -106,7 +106,10 @@ pub fn serve_waiters(context: Context<'_>, tenure: Option<&Arc<Tenure>>, journal
             let offered = waiter.mourns || db.kind_of(&key) == Some(waiter.kind);
             match tenure {
                 _ if !offered || answer.is_none() => {}
-                Some(tenure) if waiter.client.mailbox.closed().is_none() => {
+                Some(tenure)
+                    if waiter.client.mailbox.closed().is_none()
+                        && waiter.client.identity.may_resume(&waiter.call.borrow()) =>
+                {
                     attempt(&mut db, &waiter, tenure, &mut answer);
                 }
                 _ => *answer = None,

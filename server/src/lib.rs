@@ -1,6 +1,7 @@
 //! The slotraft server: connections, commands and data. Who owns what, and the log, are in
 //! `slotraft-cluster`. ARCHITECTURE.md follows a request through both.
 
+mod access;
 pub mod admin;
 mod batch;
 mod blocking;

@@ -14,8 +14,9 @@ use crate::server::Server;
 use crate::worker::Worker;
 
 const PROTECTED: &str = "-DENIED slotraft is running in protected mode, and accepts only connections \
-    from its own machine. If this network is safe from strangers, run CONFIG SET protected-mode no \
-    from that machine, or start the server with --protected-mode no.\r\n";
+    from its own machine, because the default user has no password. Set one with requirepass. Or, if \
+    this network is safe from strangers, run CONFIG SET protected-mode no from that machine, or start \
+    the server with --protected-mode no.\r\n";
 const FULL: &str = "-ERR max number of clients reached\r\n";
 /// File descriptors that clients may not take. A node that cannot open its own files has to stop.
 const RESERVED_FILES: u64 = 128;
@@ -96,7 +97,8 @@ fn admit(
     workers: &[Arc<Worker>],
 ) -> io::Result<()> {
     let config = server.settings.current();
-    if let Some(refusal) = refusal(&config, peer, server.clients.count()) {
+    let has_password = !server.access.default_user().takes_any_password;
+    if let Some(refusal) = refusal(&config, has_password, peer, server.clients.count()) {
         metrics::counter!("slotraft_connections_rejected_total").increment(1);
         return socket.write_all(refusal.as_bytes());
     }
@@ -110,8 +112,13 @@ fn admit(
     worker.adopt(server.clone(), socket, peer)
 }
 
-fn refusal(config: &Config, peer: SocketAddr, clients: usize) -> Option<&'static str> {
-    if config.protected_mode && !slotraft_cluster::is_same_machine(peer) {
+fn refusal(
+    config: &Config,
+    has_password: bool,
+    peer: SocketAddr,
+    clients: usize,
+) -> Option<&'static str> {
+    if config.protected_mode && !has_password && !slotraft_cluster::is_same_machine(peer) {
         return Some(PROTECTED);
     }
     (clients >= config.maxclients.min(room_for_clients())).then_some(FULL)
@@ -147,10 +154,12 @@ mod tests {
 
     #[test]
     fn protected_mode_admits_only_this_machine() {
-        let verdict = |config: &Config, peer: &str| refusal(config, peer.parse().unwrap(), 0);
+        let verdict =
+            |config: &Config, peer: &str| refusal(config, false, peer.parse().unwrap(), 0);
         let open = Config { protected_mode: false, ..Config::default() };
         assert_eq!(verdict(&Config::default(), "192.0.2.1:9"), Some(PROTECTED));
         assert_eq!(verdict(&Config::default(), "[::ffff:127.0.0.1]:9"), None);
         assert_eq!(verdict(&open, "192.0.2.1:9"), None);
+        assert_eq!(refusal(&Config::default(), true, "192.0.2.1:9".parse().unwrap(), 0), None);
     }
 }

@@ -102,7 +102,9 @@ impl Server {
         let (started, mut changes) = (Instant::now(), 0);
         let (result, what) = match job {
             Job::Save => {
-                (self.shard.save(|| changes = self.stats.total().changes), "save a snapshot")
+                let (config, at_cut) =
+                    (self.settings.current(), || changes = self.stats.total().changes);
+                (self.shard.save(&config.dir, &config.dbfilename, at_cut), "save a snapshot")
             }
             Job::Rewrite => (self.shard.rewrite_aof(), "rewrite the AOF"),
         };

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use slotraft_cluster::{Cluster, Shard, Tuning};
 
+use crate::access::AccessControl;
 use crate::client::{Pause, Registry};
 use crate::config::{Config, SetError, Settings};
 use crate::diagnostics::Diagnostics;
@@ -19,6 +20,7 @@ use crate::stats::{Meter, Stats};
 
 pub struct Server {
     pub settings: Arc<Settings>,
+    pub access: AccessControl,
     pub keyspace: Arc<Keyspace>,
     pub shard: Arc<Shard>,
     /// `None` on a lone server.
@@ -46,6 +48,7 @@ pub struct Server {
 impl Server {
     pub fn new(
         settings: Arc<Settings>,
+        access: AccessControl,
         logging: Logging,
         keyspace: Arc<Keyspace>,
         stats: Stats,
@@ -55,6 +58,7 @@ impl Server {
     ) -> Server {
         Server {
             settings,
+            access,
             keyspace,
             shard,
             cluster,
@@ -75,18 +79,29 @@ impl Server {
         }
     }
 
-    /// `CONFIG SET`. It may wait for the disk.
-    pub fn reconfigure<'a>(
+    /// `CONFIG SET`, which reaches the protected settings if `unprotected`. It may wait for the disk.
+    pub fn reconfigure(
         &self,
-        pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
+        pairs: &[(Vec<u8>, Vec<u8>)],
+        unprotected: bool,
     ) -> Result<(), SetError> {
-        self.settings.set(pairs, |config| {
-            self.logging.set_level(config.loglevel);
-            self.shard.tune(tuning(config));
-            self.keyspace.hub.share_events(config.cluster_keyspace_events);
-            crate::listener::make_room_for(config.maxclients);
-            Ok(())
-        })?;
+        self.settings.set(
+            pairs.iter().map(|(name, value)| (name, value)),
+            unprotected,
+            |config| {
+                if config.dir != self.shard.dir() && (config.appendonly || config.cluster_enabled) {
+                    return Err(
+                        "the log and a cluster node's state cannot move to another 'dir'".into()
+                    );
+                }
+                self.reconfigure_access(config)?;
+                self.logging.set_level(config.loglevel);
+                self.shard.tune(tuning(config));
+                self.keyspace.hub.share_events(config.cluster_keyspace_events);
+                crate::listener::make_room_for(config.maxclients);
+                Ok(())
+            },
+        )?;
         self.keyspace.eviction.reconsider();
         self.config_version.fetch_add(1, Release);
         Ok(())

@@ -11,6 +11,7 @@ use anyhow::Context;
 use slotraft_cluster::{Address, Cluster, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::access::AccessControl;
 use crate::config::{Config, Settings};
 use crate::keyspace::Keyspace;
 use crate::listener::{Bound, accept_clients, make_room_for};
@@ -44,6 +45,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     let config = settings.current();
     let _folder_lock = lock_folder(&config.dir)?;
     announce(&settings);
+    let access = AccessControl::load(&settings).map_err(anyhow::Error::msg)?;
     make_room_for(config.maxclients);
     let client_sockets = Bound::new(&config, config.port)?;
     let bus_sockets =
@@ -81,7 +83,8 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         );
     }
 
-    let server = Arc::new(Server::new(settings, logging, keyspace, stats, shard, cluster, mover));
+    let server =
+        Arc::new(Server::new(settings, access, logging, keyspace, stats, shard, cluster, mover));
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     chores::start(&server)?;

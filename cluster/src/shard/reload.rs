@@ -22,12 +22,13 @@ impl Shard {
     /// Loads the snapshot file, which `save` must have replaced by then.
     pub fn reload_snapshot(
         self: &Arc<Self>,
+        path: &std::path::Path,
         save: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         self.while_closed(|| {
             save()?;
             let _turn = self.snapshot_turn.lock();
-            let mut file = File::open(self.options.dir.join(&self.options.snapshot_name))?;
+            let mut file = File::open(path)?;
             stop_on_failure("loading the snapshot", self.store.load(&mut file));
             Ok(())
         })

@@ -4,6 +4,7 @@
 //! they are. These calls block, and take turns.
 
 use std::io::{self, Seek};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -40,11 +41,21 @@ impl Shard {
         }
     }
 
-    /// Replaces the snapshot file. `at_cut` runs while no command does.
-    pub fn save(self: &Arc<Self>, mut at_cut: impl FnMut()) -> io::Result<()> {
+    /// The folder that the shard was opened in.
+    pub fn dir(&self) -> &Path {
+        &self.options.dir
+    }
+
+    /// Replaces the snapshot file `name` in `dir`. `at_cut` runs while no command does.
+    pub fn save(
+        self: &Arc<Self>,
+        dir: &Path,
+        name: &str,
+        mut at_cut: impl FnMut(),
+    ) -> io::Result<()> {
         let _turn = self.snapshot_turn.lock();
-        let (_, file) = self.snapshot(|_, _| at_cut())?;
-        files::publish(file, &self.options.dir.join(&self.options.snapshot_name)).map(drop)
+        let (_, file) = self.snapshot(dir, |_, _| at_cut())?;
+        files::publish(file, &dir.join(name)).map(drop)
     }
 
     /// Replaces the AOF's start with a snapshot. Does nothing under `appendonly no`.
@@ -53,7 +64,7 @@ impl Shard {
         if self.tuning().fsync.is_none() {
             return Ok(());
         }
-        let (stamp, file) = self.snapshot(|driver, stamp| {
+        let (stamp, file) = self.snapshot(self.dir(), |driver, stamp| {
             if driver.core.wanted.fsync.is_some() {
                 self.recording.store(true, Relaxed);
                 if driver.core.aof == Aof::Off {
@@ -76,8 +87,9 @@ impl Shard {
             return;
         }
         metrics::counter!("slotraft_full_syncs_total").increment(1);
-        let taken =
-            self.snapshot(|driver, at| driver.step(Event::SnapshotCut(link, at.position.offset)));
+        let taken = self.snapshot(self.dir(), |driver, at| {
+            driver.step(Event::SnapshotCut(link, at.position.offset))
+        });
         let sent = taken.and_then(|(stamp, file)| {
             let mut file = file.into_file();
             let size = file.stream_position()?;
@@ -92,9 +104,10 @@ impl Shard {
 
     fn snapshot(
         self: &Arc<Self>,
+        dir: &Path,
         mut at_cut: impl FnMut(&mut Driver<'_>, Stamp),
     ) -> io::Result<(Stamp, NamedTempFile)> {
-        let mut file = files::temporary(&self.options.dir)?;
+        let mut file = files::temporary(dir)?;
         let (applying, mut cut) = (self.applying.lock(), None);
         let snapshot = self.store.snapshot(&mut || {
             let mut driver = self.driver();

@@ -10,12 +10,11 @@ use slotraft_proto::reply::{Items, Protocol, Reply};
 use tokio::sync::oneshot;
 
 use super::{Closed, Commit, Mailbox};
+use crate::access::Identity;
 use crate::command::Command;
 use crate::config::{ClientClass, OutputLimit, OutputLimits};
 use crate::pubsub::Kind;
 use crate::tracking::Tracking;
-
-pub const DEFAULT_USER: &str = "default";
 
 pub struct Handle {
     pub id: u64,
@@ -23,6 +22,7 @@ pub struct Handle {
     /// The address that the client reached us on.
     pub local: SocketAddr,
     pub connected: Instant,
+    pub identity: Identity,
     pub mailbox: Mailbox,
     pub profile: Mutex<Profile>,
     pub traffic: Traffic,
@@ -88,6 +88,7 @@ impl Handle {
             peer,
             local,
             connected: Instant::now(),
+            identity: Identity::default(),
             mailbox: Mailbox::new(Handle::MAX_UNREAD_MAIL),
             profile: Mutex::default(),
             traffic: Traffic::default(),
@@ -97,6 +98,10 @@ impl Handle {
             unblock: Mutex::default(),
             postponed: Arc::default(),
         }
+    }
+
+    pub fn is_local(&self) -> bool {
+        slotraft_cluster::is_same_machine(self.peer)
     }
 
     pub(super) fn set_protocol(&self, protocol: Protocol) {
@@ -183,6 +188,7 @@ impl Handle {
         let redirect = self.tracking.lock().as_ref().map_or(-1, Tracking::redirect_id);
         let (read, written) = (traffic.read.load(Relaxed), traffic.written.load(Relaxed));
         let (unconsumed, resp) = (traffic.unconsumed.load(Relaxed), self.protocol().version());
+        let user = String::from_utf8_lossy(&self.identity.user_name()).into_owned();
         let profile = self.profile.lock();
         let Profile { labels: Labels { name, library, library_version }, .. } = &*profile;
         let Profile { db, watched, commands, .. } = *profile;
@@ -192,7 +198,7 @@ impl Handle {
             "id={id} addr={peer} laddr={local} name={name} age={age} idle={idle} flags={flags} \
              db={db} sub={channels} psub={patterns} ssub={shards} multi={queued} watch={watched} \
              qbuf={unconsumed} multi-mem={queued_size} omem={unsent} tot-mem={memory} \
-             cmd={command} user={DEFAULT_USER} redir={redirect} resp={resp} lib-name={library} \
+             cmd={command} user={user} redir={redirect} resp={resp} lib-name={library} \
              lib-ver={library_version} tot-net-in={read} tot-net-out={written} tot-cmds={commands}\n"
         )
     }

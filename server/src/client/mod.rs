@@ -11,6 +11,7 @@ use std::sync::Arc;
 use slotraft_cluster::Offset;
 use slotraft_proto::reply::Protocol;
 
+use crate::access::Login;
 use crate::command::Command;
 use crate::pubsub::Posts;
 use crate::server::Server;
@@ -18,7 +19,7 @@ use crate::stats::Laps;
 use crate::tracking::Reads;
 use crate::transaction::{Transaction, Watches};
 
-pub use handle::{DEFAULT_USER, Handle, Unblock};
+pub use handle::{Handle, Unblock};
 pub use mailbox::{Closed, Commit, Mail, Mailbox};
 pub use pause::{Pause, Paused};
 pub use registry::Registry;
@@ -26,6 +27,7 @@ pub use registry::Registry;
 pub struct Client {
     pub server: Arc<Server>,
     pub handle: Arc<Handle>,
+    pub login: Login,
     pub protocol: Protocol,
     pub db: usize,
     /// `READONLY`: a replica may answer its reads.
@@ -66,6 +68,7 @@ pub enum Replies {
 impl Client {
     pub fn new(server: Arc<Server>, handle: Arc<Handle>, laps: Laps) -> Client {
         Client {
+            login: Login::new(&server.access, &handle.identity),
             server,
             handle,
             protocol: Protocol::Resp2,

@@ -10,6 +10,8 @@ const REFUSALS: &[&str] = &[
     "LOADING ",
     "MISCONF ",
     "MOVED ",
+    "NOAUTH Authentication",
+    "NOPERM ",
     "NOREPLICAS ",
     "OOM ",
     "READONLY ",

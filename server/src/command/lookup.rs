@@ -92,7 +92,7 @@ fn quoted(text: &[u8], most: usize) -> String {
 }
 
 #[cold]
-fn unknown_command(request: Request<'_>) -> CommandError {
+pub fn unknown_command(request: Request<'_>) -> CommandError {
     let mut args = String::new();
     for arg in request.args().skip(1) {
         let Some(room @ 1..) = MAX_QUOTED.checked_sub(args.len()) else { break };

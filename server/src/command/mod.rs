@@ -17,7 +17,7 @@ use crate::keyspace::Db;
 pub use args::Args;
 pub use error::CommandError;
 pub use keys::{Find, KeySpec, KeyUse};
-pub use lookup::{find, named, resolve};
+pub use lookup::{find, named, resolve, unknown_command};
 pub use slotraft_proto::reply::{Replied, Reply};
 pub use syntax::{Arg, ArgKind};
 

@@ -1,6 +1,7 @@
 //! The commands, by family. Adding one takes its declaration and handler, its name in its family's
 //! list, and a transcript in `tests/transcripts/`.
 
+mod acl;
 mod bitmap;
 mod blocking;
 mod bounds;
@@ -28,6 +29,7 @@ mod transaction;
 use crate::command::Family;
 
 pub use cluster::member::{Health, Member};
+pub use key::sort_pattern_option;
 pub use moves::stands_for_present_key;
 pub use server::REDIS_VERSION;
 
@@ -52,4 +54,5 @@ pub static FAMILIES: &[Family] = &[
     moves::KEY_FAMILY,
     moves::SERVER_FAMILY,
     server::FAMILY,
+    acl::FAMILY,
 ];

@@ -11,6 +11,15 @@ pub enum Allowed {
     Locally,
 }
 
+impl Allowed {
+    pub fn includes(self, is_local: bool) -> bool {
+        self == Allowed::Always || (self == Allowed::Locally && is_local)
+    }
+}
+
+pub(super) const ALL_CHANNELS: Choice<bool> =
+    Choice(&[("allchannels", true), ("resetchannels", false)]);
+
 pub(super) const ALLOWED: Choice<Allowed> =
     Choice(&[("no", Allowed::Never), ("yes", Allowed::Always), ("local", Allowed::Locally)]);
 

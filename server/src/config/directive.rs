@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::actions::Actions;
 use super::ignored::{IGNORED, Ignored};
 use super::setting::{Change, Setting};
 use super::table::{Config, SETTINGS};
@@ -59,6 +60,7 @@ pub(super) struct Values {
     pub config: Arc<Config>,
     /// The ignored directives that were given, kept as text only to be read back.
     pub ignored: BTreeMap<&'static str, String>,
+    pub actions: Actions,
 }
 
 impl Values {

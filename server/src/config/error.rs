@@ -16,7 +16,7 @@ pub struct ConfigError {
 
 /// Where the operator should look.
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub enum Place {
     CommandLine,
     Line(PathBuf, usize),
     /// No one directive is at fault.
@@ -24,6 +24,10 @@ pub(super) enum Place {
 }
 
 impl Place {
+    pub fn file(&self) -> Option<&PathBuf> {
+        if let Place::Line(file, _) = self { Some(file) } else { None }
+    }
+
     pub fn error(&self, cause: impl Into<String>) -> ConfigError {
         ConfigError { place: self.clone(), cause: cause.into() }
     }

@@ -21,8 +21,6 @@ const fn startup(names: &'static [&'static str], default: &'static str) -> Ignor
 }
 
 pub(super) static IGNORED: &[Ignored] = &[
-    live(&["acl-pubsub-default"], "resetchannels"),
-    live(&["acllog-max-len"], "128"),
     live(&["active-defrag-cycle-max"], "25"),
     live(&["active-defrag-cycle-min"], "1"),
     live(&["active-defrag-cycle-us"], "500"),
@@ -76,7 +74,6 @@ pub(super) static IGNORED: &[Ignored] = &[
     live(&["dynamic-hz"], "yes"),
     startup(&["enable-debug-assert"], "no"),
     startup(&["enable-module-command"], "no"),
-    startup(&["enable-protected-configs"], "no"),
     live(&["extended-redis-compatibility"], "no"),
     live(&["hide-user-data-from-log"], "no"),
     live(&["hz"], "10"),

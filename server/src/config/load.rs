@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use slotraft_proto::{glob, words};
 
+use super::actions::Line;
 use super::directive::{Directive, Values};
 use super::error::{ConfigError, Place};
 
@@ -81,6 +82,22 @@ fn split(line: &[u8]) -> Result<Words, String> {
     words::split(line).map_err(|_| "unbalanced quotes".into())
 }
 
+/// The lines of a file, however its editor saved them.
+pub fn lines_of<'a>(
+    text: &'a [u8],
+    path: &Path,
+) -> impl Iterator<Item = Result<(Place, &'a [u8]), ConfigError>> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.split(|&byte| byte == b'\n').enumerate().map(|(index, line)| {
+        let place = Place::Line(path.into(), index + 1);
+        // UTF-16 is full of zeros, and a lone CR would hide directives inside a comment.
+        if line.contains(&0) || line.trim_ascii().contains(&b'\r') {
+            return Err(place.error("save the file as UTF-8, with LF or CRLF line ends"));
+        }
+        Ok((place, line))
+    })
+}
+
 /// The words on a line of a file: none for a comment or a blank line.
 pub(super) fn words_of(line: &[u8]) -> Result<Words, String> {
     let line = line.trim_ascii();
@@ -110,13 +127,8 @@ impl Loader {
 
     /// Applies a file's contents. They are bytes because comments come in any encoding.
     pub fn text(&mut self, text: &[u8], path: &Path) -> Result<(), ConfigError> {
-        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-        for (index, line) in text.split(|&byte| byte == b'\n').enumerate() {
-            let place = Place::Line(path.into(), index + 1);
-            // UTF-16 is full of zeros, and a lone CR would hide directives inside a comment.
-            if line.contains(&0) || line.trim_ascii().contains(&b'\r') {
-                return Err(place.error("save the file as UTF-8, with LF or CRLF line ends"));
-            }
+        for line in lines_of(text, path) {
+            let (place, line) = line?;
             let words = words_of(line).map_err(|cause| place.error(cause))?;
             self.directive(&words, &place)?;
         }
@@ -127,6 +139,9 @@ impl Loader {
         let Some((name, args)) = words.split_first() else { return Ok(()) };
         if name.eq_ignore_ascii_case(b"include") {
             return self.include(args, place);
+        } else if let Some(lines) = self.values.actions.lines_named(name) {
+            lines.push(Line { place: place.clone(), args: args.into() });
+            return Ok(());
         }
         let spelling = String::from_utf8_lossy(name);
         let directive = Directive::find(name)
@@ -183,7 +198,7 @@ fn only_argument(args: &[Vec<u8>]) -> Result<&[u8], String> {
     }
 }
 
-fn existing_folder(path: &Path) -> Result<PathBuf, String> {
+pub(super) fn existing_folder(path: &Path) -> Result<PathBuf, String> {
     match path.canonicalize() {
         Ok(folder) if folder.is_dir() => Ok(folder),
         Ok(_) => Err(format!("{} is not a folder", path.display())),

@@ -7,6 +7,7 @@
 //! To add a setting, add its entry to `table`. The [`Config`] field, the file, the flag, `CONFIG`
 //! and the row in `docs/configuration.md` all follow from that entry.
 
+mod actions;
 mod choices;
 mod clients;
 mod directive;
@@ -26,11 +27,14 @@ mod table;
 mod tests;
 mod unsupported;
 
+pub use actions::Line;
 pub use choices::*;
 pub use clients::{ClientClass, OutputLimit, OutputLimits};
 pub use error::{ConfigError, RewriteError, SetError};
 pub use events::EventFlags;
 pub use format::{BindAddress, LogLevel, SaveRule};
 pub use guarantees::Guarantees;
+pub(crate) use load::lines_of;
+pub(crate) use rewrite::replace_file;
 pub use settings::Settings;
 pub use table::{BUS_PORT_OFFSET, Config};

@@ -3,13 +3,14 @@
 //! Loading the new file gives the values in force, whatever its includes say. Comments, order and
 //! the lines of unchanged directives stay byte for byte. A crash leaves the old file or the new.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
 use slotraft_proto::words;
 
+use super::actions::{Arguments, user_line};
 use super::directive::{Directive, Values};
 use super::error::{ConfigError, RewriteError};
 use super::load::{BYTE_ORDER_MARK, Loader, words_of};
@@ -22,6 +23,7 @@ pub(super) fn rewrite(
     path: &Path,
     working_dir: &Path,
     values: &Values,
+    users: &[Arguments],
 ) -> Result<(), RewriteError> {
     let (target, old) = match path.canonicalize() {
         // Replace what a symbolic link points to, not the link.
@@ -36,19 +38,35 @@ pub(super) fn rewrite(
     };
     let newline = if old.windows(2).any(|pair| pair == b"\r\n") { "\r\n" } else { "\n" };
 
-    let mut text = edit_in_place(&old, &load(&old)?.values, values, newline);
-    let additions = missing_lines(&load(&text)?, values);
+    let mut text = edit_in_place(&old, &load(&old)?.values, values, users, newline);
+    let loaded = load(&text)?;
+    let mut additions = missing_lines(&loaded, values);
+    additions.extend(missing_users(&loaded, users)?);
     append(&mut text, &additions, newline);
     Ok(replace_file(&target, &text)?)
 }
 
 /// Replaces the first line of each changed directive, and drops its other lines.
-fn edit_in_place(old: &[u8], on_disk: &Values, values: &Values, newline: &str) -> Vec<u8> {
+fn edit_in_place(
+    old: &[u8],
+    on_disk: &Values,
+    values: &Values,
+    users: &[Arguments],
+    newline: &str,
+) -> Vec<u8> {
     let old = old.strip_prefix(BYTE_ORDER_MARK).unwrap_or(old);
     let mut text = Vec::new();
     let mut replaced = BTreeSet::new();
     for line in old.split_inclusive(|&byte| byte == b'\n') {
-        let directive = words_of(line).ok().and_then(|words| Directive::find(words.first()?));
+        let words = words_of(line).unwrap_or_default();
+        if let [keyword, name, ..] = &words[..]
+            && keyword.eq_ignore_ascii_case(b"user")
+        {
+            let user = users.iter().find(|user| user[0] == *name);
+            text.extend(user.map(|user| user_line(user) + newline).unwrap_or_default().bytes());
+            continue;
+        }
+        let directive = words.first().and_then(|name| Directive::find(name));
         match directive.filter(|&directive| on_disk.read(directive) != values.read(directive)) {
             None => text.extend(line),
             Some(changed) if replaced.insert(changed.name()) => {
@@ -78,6 +96,19 @@ fn missing_lines(loaded: &Loader, values: &Values) -> Vec<String> {
     lines
 }
 
+/// The same for `users`. One that an included file defines can be overruled, but not deleted.
+fn missing_users(loaded: &Loader, users: &[Arguments]) -> Result<Vec<String>, ConfigError> {
+    let lines = &loaded.values.actions.users;
+    let defined = BTreeMap::from_iter(lines.iter().map(|line| (line.args.first(), line)));
+    let names = BTreeSet::from_iter(users.iter().map(|user| user.first()));
+    if let Some((_, line)) = defined.iter().find(|(name, _)| !names.contains(*name)) {
+        return Err(line.place.error("this user has been deleted, so remove its line"));
+    }
+    let is_missing =
+        |user: &&Arguments| defined.get(&user.first()).is_none_or(|it| it.args != **user);
+    Ok(users.iter().filter(is_missing).map(user_line).collect())
+}
+
 fn line_for(directive: Directive, values: &Values) -> String {
     let value = values.read(directive).unwrap_or_default();
     let is_list = matches!(directive, Directive::Honoured(setting) if (setting.is_list)());
@@ -105,7 +136,7 @@ fn append(text: &mut Vec<u8>, lines: &[String], newline: &str) {
     }
 }
 
-fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
+pub fn replace_file(path: &Path, text: &[u8]) -> io::Result<()> {
     let folder = path.parent().expect("the path is absolute and names a file");
     let mut new = tempfile::NamedTempFile::new_in(folder)?;
     if let Ok(old) = fs::metadata(path) {

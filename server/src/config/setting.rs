@@ -11,8 +11,8 @@ pub(super) enum Change {
     Live,
     /// At start-up only.
     Startup,
-    /// At start-up only, because a client could use it to write files anywhere. Redis has a separate
-    /// error for these.
+    /// At start-up and as `enable-protected-configs` allows, because a client could use it to write
+    /// files anywhere.
     Protected,
 }
 

@@ -9,9 +9,10 @@ use std::{env, io};
 use parking_lot::{Mutex, RwLock};
 use slotraft_proto::glob;
 
+use super::actions::{Actions, Arguments};
 use super::directive::{Directive, Values};
 use super::error::{ConfigError, Place, RewriteError, SetError};
-use super::load::{has_wildcard, load};
+use super::load::{existing_folder, has_wildcard, load};
 use super::rewrite::rewrite;
 use super::setting::Change;
 use super::table::Config;
@@ -49,6 +50,10 @@ impl Settings {
         self.values.read().ignored.keys().map(|name| name.to_string()).collect()
     }
 
+    pub(crate) fn actions(&self) -> Actions {
+        self.values.read().actions.clone()
+    }
+
     /// The absolute path of the configuration file.
     pub fn file(&self) -> Option<&Path> {
         self.file.as_deref()
@@ -73,20 +78,22 @@ impl Settings {
         found
     }
 
-    /// `CONFIG SET`: changes every name to its value, or changes nothing.
+    /// `CONFIG SET`: changes every name to its value, or changes nothing. Protected settings are refused
+    /// unless `unprotected`.
     ///
     /// `apply` sees the outcome before anyone else and may refuse it. While it runs, `current`
     /// still gives the old values. It must not call `set` or `rewrite`.
     pub fn set(
         &self,
         pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+        unprotected: bool,
         apply: impl FnOnce(&Config) -> Result<(), String>,
     ) -> Result<(), SetError> {
         // Redis complains about any name before it looks at a value.
         let mut changes = Vec::new();
         for (name, value) in pairs {
             let spelling = String::from_utf8_lossy(name.as_ref());
-            let directive = changeable(&spelling)?;
+            let directive = changeable(&spelling, unprotected)?;
             let name = spelling.to_ascii_lowercase();
             if changes.iter().any(|(earlier, _, _)| *earlier == name) {
                 return Err(refused(&spelling, "duplicate parameter"));
@@ -100,17 +107,25 @@ impl Settings {
         for (name, directive, value) in &changes {
             values.write(*directive, value.as_ref()).map_err(|cause| refused(name, cause))?;
         }
+        if changes.iter().any(|(name, ..)| name == "dir") {
+            let dir = existing_folder(&self.current().dir.join(&values.config.dir));
+            values.config_mut().dir = dir.map_err(|cause| refused("dir", cause))?;
+        }
         apply(&values.config).map_err(|cause| refused(first_name, cause))?;
         *self.values.write() = values;
         Ok(())
     }
 
-    /// `CONFIG REWRITE`: makes the file give the values in force. It waits for the disk.
-    pub fn rewrite(&self) -> Result<(), RewriteError> {
+    /// `CONFIG REWRITE`: makes the file give the values in force, and the `user` directives that `users`
+    /// lists. It waits for the disk.
+    pub fn rewrite(
+        &self,
+        users: impl FnOnce(&Config) -> Vec<Arguments>,
+    ) -> Result<(), RewriteError> {
         let file = self.file().ok_or(RewriteError::NoFile)?;
         let _turn = self.turn.lock();
         let values = self.values.read().clone();
-        rewrite(file, &self.working_dir, &values)
+        rewrite(file, &self.working_dir, &values, &users(&values.config))
     }
 }
 
@@ -124,10 +139,11 @@ fn select(pattern: &[u8], name: &str) -> Option<String> {
     }
 }
 
-fn changeable(name: &str) -> Result<Directive, SetError> {
+fn changeable(name: &str, unprotected: bool) -> Result<Directive, SetError> {
     let found = Directive::find(name.as_bytes());
     match found.and_then(|directive| Some((directive, directive.change()?))) {
         Some((directive, Change::Live)) => Ok(directive),
+        Some((directive, Change::Protected)) if unprotected => Ok(directive),
         Some((_, Change::Startup)) => Err(refused(name, "can't set immutable config")),
         Some((_, Change::Protected)) => Err(refused(name, "can't set protected config")),
         // An error reply is a single line.

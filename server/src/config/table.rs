@@ -33,10 +33,12 @@ settings! {
     "metrics-port" => metrics_port: u16 = "0", Integer(0, PORT), Startup;
     /// Where to listen. `*` and `::*` mean every address; a leading `-` skips one that is missing.
     "bind" => bind: Vec<BindAddress> = "* -::*", Addresses, Startup;
-    /// Serve only clients on the loopback interface.
+    /// Serve only clients on this machine, unless the default user has a password.
     "protected-mode" => protected_mode: bool = "yes", YesNo, Live;
     /// Who may use `DEBUG`: nobody, everybody, or clients on the loopback interface.
     "enable-debug-command" => enable_debug_command: Allowed = "no", ALLOWED, Startup;
+    /// Who may change `dir` and `dbfilename` by `CONFIG SET`.
+    "enable-protected-configs" => enable_protected_configs: Allowed = "no", ALLOWED, Startup;
     /// How many connections may wait to be accepted.
     "tcp-backlog" => tcp_backlog: u32 = "511", Integer(0, INT), Startup;
     /// The quiet time after which TCP probes a client; 0 for never.
@@ -64,6 +66,15 @@ settings! {
     "maxmemory-clients" => maxmemory_clients: Share = "0", BytesOrPercent, Live;
     /// How many keys `CLIENT TRACKING` remembers readers for; 0 for no limit.
     "tracking-table-max-keys" => tracking_table_max_keys: usize = "1000000", Integer(0, LONG), Live;
+
+    /// The password of the default user; empty for none.
+    "requirepass" => requirepass: String = "", Text, Live;
+    /// The file of users, for `ACL LOAD` and `ACL SAVE`.
+    "aclfile" => aclfile: String = "", Text, Startup;
+    /// The channels that a new user may use.
+    "acl-pubsub-default" => acl_pubsub_default: bool = "resetchannels", ALL_CHANNELS, Live;
+    /// How many entries `ACL LOG` keeps.
+    "acllog-max-len" => acllog_max_len: usize = "128", Integer(0, LONG), Live;
 
     /// The microseconds from which a command enters the slow log; -1 for never.
     "slowlog-log-slower-than" | "commandlog-execution-slower-than"
@@ -206,6 +217,10 @@ impl Config {
             0 => self.port.saturating_add(BUS_PORT_OFFSET),
             port => port,
         }
+    }
+
+    pub fn snapshot_path(&self) -> PathBuf {
+        self.dir.join(&self.dbfilename)
     }
 
     /// `maxmemory-clients` in bytes.

@@ -16,12 +16,8 @@ pub(super) struct Unsupported {
 }
 
 pub(super) static UNSUPPORTED: &[Unsupported] = &[
-    value(&["requirepass"], "", "authentication"),
     value(&["masterauth", "primaryauth"], "", "authentication"),
     value(&["masteruser", "primaryuser"], "", "authentication"),
-    value(&["aclfile"], "", "access control"),
-    action(&["user"], "access control"),
-    action(&["rename-command"], "renaming commands"),
     value(&["tls-port"], "0", "TLS"),
     value(&["tls-cluster"], "no", "TLS"),
     value(&["tls-replication"], "no", "TLS"),
@@ -81,21 +77,10 @@ impl Unsupported {
 
     fn is_harmless(&self, text: &str) -> bool {
         match (self.names[0], self.default) {
-            ("user", _) => is_unrestricted_default_user(text),
             ("replicaof", _) if text.eq_ignore_ascii_case("no one") => true,
             (_, Some("0")) => parse_bytes(text) == Some(0),
             (_, Some(default)) => text.eq_ignore_ascii_case(default),
             (_, None) => false,
         }
     }
-}
-
-/// Recognises the line that Redis adds to every file that it rewrites.
-fn is_unrestricted_default_user(text: &str) -> bool {
-    let Some(rules) = text.strip_prefix("default ") else { return false };
-    let without_effect = ["sanitize-payload", "skip-sanitize-payload", "alldbs"];
-    let mut rules: Vec<_> =
-        rules.split(' ').filter(|rule| !without_effect.contains(rule)).collect();
-    rules.sort_unstable();
-    rules == ["&*", "+@all", "nopass", "on", "~*"]
 }

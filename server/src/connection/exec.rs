@@ -118,6 +118,11 @@ impl Round<'_> {
                 for owned in &transaction.calls {
                     let (call, mark) = (owned.borrow(), out.len());
                     let reply = Reply::new(out, client.protocol);
+                    if let Err(refusal) = client.authorize_queued(&call) {
+                        client.note_error(&call, &refusal);
+                        reply.error(refusal.text());
+                        continue;
+                    }
                     let outcome = match call.command.handler {
                         Handler::Data(handler) => {
                             db.step(client.db, call.request, |db| handler(db, call.args(), reply))

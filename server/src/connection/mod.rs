@@ -58,9 +58,11 @@ impl Connection {
     pub fn new(client: Client, worker: Arc<Worker>, socket: TcpStream) -> Connection {
         let server = &client.server;
         let (version, config) = (server.config_version(), server.settings.current());
+        let mut batch = Batch::new(config.proto_max_bulk_len);
+        batch.set_renames(&server.access.renames);
         Connection {
             wire: Wire::new(socket, worker.lobby.clone(), &client),
-            batch: Batch::new(config.proto_max_bulk_len),
+            batch,
             journal: Journal::default(),
             hold: None,
             resumed: None,
@@ -130,6 +132,7 @@ impl Connection {
     }
 
     fn fill_batch(&mut self) -> usize {
+        self.batch.set_unauthenticated(self.client.must_log_in());
         let filled = self.batch.fill(self.wire.unconsumed());
         filled.unwrap_or_else(|error| {
             round::fail(

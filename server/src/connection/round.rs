@@ -37,6 +37,7 @@ struct Stopwatch {
 impl Connection {
     /// Runs the batch from `next` on, until it ends or a command cannot be answered at once.
     pub(super) fn run_round(&mut self, next: &mut usize) -> Option<Halt> {
+        self.client.refresh_login();
         if *next == self.batch.count() || self.client.closing {
             return None;
         } else if let Some(offset) =

@@ -1,4 +1,5 @@
-//! What can stop a command before it runs, whatever its keys: a pause, or the state of its connection.
+//! What can stop a command before it runs, wherever its keys are: its user's rules, a pause, or the state
+//! of its connection.
 
 use slotraft_proto::reply::Protocol;
 
@@ -29,17 +30,30 @@ fn may_write(command: &Command) -> bool {
     command.has(Flag::Write) || MAY_WRITE.contains(&command.name)
 }
 
+/// A refused `EXEC` ends its transaction.
+fn refuse(client: &mut Client, command: &Command, cause: CommandError) -> CommandError {
+    if !matches!(command.handler, Handler::Exec) {
+        return cause;
+    }
+    client.end_transaction();
+    CommandError::new(format!("EXECABORT Transaction discarded because of: {cause}"))
+}
+
 impl Round<'_> {
     #[inline(always)]
-    pub(super) fn screen(&self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
-        match client.listens || self.server.pause.may_be_on() {
-            true => self.screen_fully(client, call.command),
+    pub(super) fn screen(&self, client: &mut Client, call: &Call<'_>) -> Result<(), Stop> {
+        match client.listens | client.login.is_restricted | self.server.pause.may_be_on() {
+            true => self.screen_fully(client, call),
             false => Ok(()),
         }
     }
 
     #[cold]
-    fn screen_fully(&self, client: &Client, command: &Command) -> Result<(), Stop> {
+    fn screen_fully(&self, client: &mut Client, call: &Call<'_>) -> Result<(), Stop> {
+        let command = call.command;
+        if client.login.is_restricted {
+            client.authorize(call).map_err(|cause| refuse(client, command, cause))?;
+        }
         if client.is_resp2_subscriber() && !FOR_SUBSCRIBERS.contains(&command.name) {
             return Err(Stop::Failed(CommandError::general(format_args!(
                 "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \

@@ -20,6 +20,9 @@ const READ_SIZE: usize = 16 << 10;
 const KEPT_CAPACITY: usize = 256 << 10;
 /// With this much unsent, the output limit is checked at once instead of at the next inspection.
 const SIZEABLE_BACKLOG: usize = 32 << 10;
+/// The most input and unsent output that a client may have until it has logged in.
+const STRANGER_INPUT: usize = 1 << 20;
+const STRANGER_OUTPUT: usize = SIZEABLE_BACKLOG;
 
 pub(super) struct Wire {
     socket: TcpStream,
@@ -159,7 +162,9 @@ impl Wire {
     /// Reads once. It only ever appends to `input`, so requests that were parsed stay where they are.
     #[inline]
     pub fn poll_read(&mut self, context: &mut Context<'_>, limit: usize) -> Poll<io::Result<()>> {
-        if self.unconsumed().len() > limit {
+        let unconsumed = self.unconsumed().len();
+        if unconsumed > limit || (unconsumed > STRANGER_INPUT && self.handle.identity.is_stranger())
+        {
             tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
             metrics::counter!("slotraft_query_limit_disconnections_total").increment(1);
             return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
@@ -185,7 +190,9 @@ impl Wire {
         traffic.unsent.store(unsent, Relaxed);
         traffic.unconsumed.store(self.unconsumed().len(), Relaxed);
         traffic.buffers.store(self.input.capacity() + self.output.capacity(), Relaxed);
-        if unsent >= SIZEABLE_BACKLOG {
+        if unsent >= STRANGER_OUTPUT && self.handle.identity.is_stranger() {
+            return Poll::Ready(Err(self.close(Closed::Overflow)));
+        } else if unsent >= SIZEABLE_BACKLOG {
             let limits = self.server.settings.current().client_output_buffer_limit;
             self.handle.check_output(unsent, &limits).map_err(|reason| self.close(reason))?;
         }

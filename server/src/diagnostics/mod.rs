@@ -21,6 +21,14 @@ pub use slowlog::{SlowEntry, SlowLog};
 
 /// With a threshold below this, even a quick command could be slow, so each is timed by itself.
 const FINE_THRESHOLD: i64 = 1000;
+const SECRET_SETTINGS: [&str; 6] = [
+    "requirepass",
+    "masterauth",
+    "primaryauth",
+    "cluster-previous-secret",
+    "tls-key-file-pass",
+    "tls-client-key-file-pass",
+];
 
 #[derive(Default)]
 pub struct Diagnostics {
@@ -95,8 +103,10 @@ fn without_secrets(request: Request<'_>) -> impl ExactSizeIterator<Item = &[u8]>
         let is_secret = (named("auth") && index > 0)
             || (named("hello") && (after(1, "auth") || after(2, "auth")))
             || (named("migrate") && (after(1, "auth") || after(1, "auth2") || after(2, "auth2")))
-            || (named("config")
-                && ["requirepass", "masterauth", "primaryauth"].iter().any(|it| after(1, it)));
+            || (named("acl")
+                && index > 1
+                && ["setuser", "deluser", "getuser"].iter().any(|it| is(Some(1), it)))
+            || (named("config") && SECRET_SETTINGS.iter().any(|it| after(1, it)));
         if is_secret { b"(redacted)" } else { arg }
     })
 }

@@ -1,19 +1,23 @@
-//! `HELLO` and `AUTH`. There is one user, `default`, and it has no password.
+//! `HELLO` and `AUTH`. A login that fails leaves the connection as it was.
 
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::reply::Protocol;
 
 use super::ALWAYS_ALLOWED;
 use super::client::connection_name;
-use crate::client::{Client, DEFAULT_USER};
+use crate::access::DEFAULT_USER;
+use crate::client::Client;
 use crate::command::*;
 use crate::commands::server::{REDIS_VERSION, mode};
 
 const BAD_VERSION: CommandError =
     CommandError::fixed("ERR Protocol version is not an integer or out of range");
 const NO_PROTOCOL: CommandError = CommandError::fixed("NOPROTO unsupported protocol version");
-const UNKNOWN_USER: CommandError =
-    CommandError::fixed("WRONGPASS invalid username-password pair or user is disabled.");
+const NOT_LOGGED_IN: CommandError = CommandError::fixed(
+    "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
+     AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol \
+     version at the same time",
+);
 const NO_PASSWORD: CommandError = CommandError::fixed(
     "ERR AUTH <password> called without any password configured for the default user. \
      Are you sure your configuration is correct?",
@@ -45,10 +49,10 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         Some(Some(_)) => return Err(NO_PROTOCOL),
         Some(None) => return Err(BAD_VERSION),
     };
-    let (mut user, mut name) = (None, None);
+    let (mut login, mut name) = (None, None);
     while !args.is_empty() {
         if args.len() >= 3 && args.keyword("AUTH") {
-            (user, _) = (args.next(), args.next());
+            login = args.next().zip(args.next());
         } else if args.len() >= 2 && args.keyword("SETNAME") {
             name = Some(connection_name(args.bytes()?)?);
         } else {
@@ -58,7 +62,11 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
             )));
         }
     }
-    user.map_or(Ok(()), log_in)?;
+    if let Some((user, password)) = login {
+        client.log_in(user, password, args.command_name())?;
+    } else if client.login.is_pending() {
+        return Err(NOT_LOGGED_IN);
+    }
     if let Some(name) = name {
         client.handle.profile.lock().labels.name = name;
     }
@@ -77,20 +85,18 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
 }
 
 pub(super) const AUTH: Command = Command::on_client("auth", auth)
-    .summary("Logs in. The only user is `default`, which takes any password.")
+    .summary("Logs in as a user, or as `default` if none is named.")
     .arity(Arity::AtLeast(2))
     .flags(ALWAYS_ALLOWED)
     .acl(&[Acl::Connection])
     .args(&[Arg::string("username").optional(), Arg::string("password")]);
 
-fn auth(_: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    match args.len() {
-        1 => Err(NO_PASSWORD),
-        2 => log_in(args.bytes()?).map(|()| reply.ok()),
-        _ => Err(CommandError::SYNTAX),
-    }
-}
-
-fn log_in(user: &[u8]) -> Result<(), CommandError> {
-    if user == DEFAULT_USER.as_bytes() { Ok(()) } else { Err(UNKNOWN_USER) }
+fn auth(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let user = match args.len() {
+        1 if client.server.access.default_user().takes_any_password => return Err(NO_PASSWORD),
+        1 => DEFAULT_USER,
+        2 => args.bytes()?,
+        _ => return Err(CommandError::SYNTAX),
+    };
+    client.log_in(user, args.bytes()?, args.command_name()).map(|()| reply.ok())
 }

@@ -96,6 +96,7 @@ const RESET: Command = Command::waiting("reset", reset)
 fn reset<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     client.stop_listening();
     client.end_transaction();
+    client.log_out();
     client.set_protocol(Protocol::Resp2);
     (client.db, client.accepts_lag, client.no_touch) = (0, false, false);
     (client.replies, client.mail_first) = (Replies::On, true);

@@ -18,6 +18,8 @@ pub(super) use object::encoding_of;
 pub(super) use sort::pattern::only_slot;
 pub(super) use ttl::NO_DEADLINE;
 
+pub use sort::sort_pattern_option;
+
 pub const FAMILY: Family = Family {
     group: "generic",
     commands: &[

@@ -42,8 +42,9 @@ fn set<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pend
         while let Some(name) = args.next() {
             pairs.push((name.to_vec(), args.bytes()?.to_vec()));
         }
-        let change =
-            move || server.reconfigure(pairs.iter().map(|(name, value)| (&**name, &**value)));
+        let allowed = server.settings.current().enable_protected_configs;
+        let unprotected = allowed.includes(client.handle.is_local());
+        let change = move || server.reconfigure(&pairs, unprotected);
         off_worker(change).await.map_err(CommandError::general)?;
         // An AOF that was just turned on protects nothing until its first rewrite is done.
         client.server.start_due_jobs();
@@ -61,7 +62,7 @@ const REWRITE: Command = Command::waiting("config|rewrite", rewrite)
 fn rewrite<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     let server = client.server.clone();
     Box::pin(async move {
-        off_worker(move || server.settings.rewrite()).await.map_err(CommandError::general)?;
+        off_worker(move || server.rewrite_config()).await.map_err(CommandError::general)?;
         Ok(reply.ok())
     })
 }

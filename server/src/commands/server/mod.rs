@@ -79,6 +79,6 @@ fn unix_time() -> Duration {
 }
 
 /// Runs what may wait for a disk or a lock, while the worker serves its other connections.
-async fn off_worker<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn off_worker<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
 }

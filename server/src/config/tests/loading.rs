@@ -115,8 +115,8 @@ fn errors_give_the_file_line_and_cause() {
         ("include redis.conf", "'include': nested too deeply; does a file include itself?"),
         ("# a\rport 1", "save the file as UTF-8, with LF or CRLF line ends"),
         (
-            "requirepass secret",
-            "'requirepass': authentication is not supported, so requirepass must be \"\"",
+            "hash-seed secret",
+            "'hash-seed': a fixed scan order is not supported, so hash-seed must be \"\"",
         ),
     ];
     for (line, cause) in cases {
@@ -131,16 +131,7 @@ fn errors_give_the_file_line_and_cause() {
 fn unsupported_directives_pass_only_when_they_ask_for_nothing() {
     let loads = |line| Folder::new().try_load(&["-"], line).is_ok();
     assert!(loads("tls-port 0\nrequirepass \"\"\nslaveof NO ONE\ntls-cluster No"));
-    assert!(loads("user default on nopass sanitize-payload ~* &* +@all"));
-    for line in [
-        "replica-ignore-maxmemory no",
-        "tls-port 6380",
-        "replicaof 127.0.0.1 6379",
-        "rename-command FLUSHALL \"\"",
-        "user default on nopass ~* &* +@all -flushall",
-        "user default on nopass ~* &*",
-        "user ada on nopass ~* &* +@all",
-    ] {
+    for line in ["replica-ignore-maxmemory no", "tls-port 6380", "replicaof 127.0.0.1 6379"] {
         assert!(!loads(line), "{line}");
     }
 }

@@ -65,5 +65,5 @@ fn get(settings: &Settings, name: &str) -> String {
 }
 
 fn set(settings: &Settings, pairs: &[(&str, &str)]) -> Result<(), String> {
-    settings.set(pairs.iter().copied(), |_| Ok(())).map_err(|error| error.to_string())
+    settings.set(pairs.iter().copied(), false, |_| Ok(())).map_err(|error| error.to_string())
 }

@@ -6,10 +6,10 @@ use crate::config::Settings;
 
 /// Rewrites the file, and checks that it loads as the values in force and has settled.
 fn rewrite(folder: &Folder, settings: &Settings) -> String {
-    settings.rewrite().unwrap();
+    settings.rewrite(|_| vec![]).unwrap();
     let text = folder.read("redis.conf");
     assert_eq!(folder.load(&["redis.conf"]).get(["*"]), settings.get(["*"]));
-    settings.rewrite().unwrap();
+    settings.rewrite(|_| vec![]).unwrap();
     assert_eq!(folder.read("redis.conf"), text);
     text
 }
@@ -59,7 +59,9 @@ fn a_broken_file_is_left_alone_and_a_deleted_one_is_written_again() {
     let folder = Folder::with_conf("port 7000\n");
     let settings = folder.load(&["redis.conf"]);
     folder.write("redis.conf", "prot 7001\n");
-    assert!(settings.rewrite().unwrap_err().to_string().contains("line 1: unknown directive"));
+    assert!(
+        settings.rewrite(|_| vec![]).unwrap_err().to_string().contains("line 1: unknown directive")
+    );
     assert_eq!(folder.read("redis.conf"), "prot 7001\n");
 
     fs::remove_file(folder.path.join("redis.conf")).unwrap();
@@ -68,6 +70,6 @@ fn a_broken_file_is_left_alone_and_a_deleted_one_is_written_again() {
 
 #[test]
 fn there_is_nothing_to_rewrite_without_a_file() {
-    let error = from_flags(&[]).rewrite().unwrap_err();
+    let error = from_flags(&[]).rewrite(|_| vec![]).unwrap_err();
     assert_eq!(error.to_string(), "The server is running without a config file");
 }

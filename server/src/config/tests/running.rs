@@ -61,7 +61,7 @@ fn a_refused_pair_changes_nothing() {
 #[test]
 fn a_change_is_published_only_if_it_can_be_applied() {
     let settings = from_flags(&["--appendonly", "no"]);
-    let outcome = settings.set([("appendonly", "yes")], |new| {
+    let outcome = settings.set([("appendonly", "yes")], false, |new| {
         assert!(new.appendonly && !settings.current().appendonly);
         Err("the disk is full".into())
     });
@@ -80,7 +80,7 @@ fn concurrent_changes_do_not_undo_each_other() {
                         thread::yield_now();
                         Ok(())
                     };
-                    settings.set([(name, &value)], slow_apply).unwrap();
+                    settings.set([(name, &value)], false, slow_apply).unwrap();
                     assert_eq!(get(settings, name), value);
                 }
             });

@@ -97,6 +97,7 @@ impl<'db> Run<'_, 'db> {
         let (slow, call) = (&terms.server.scripts.slow, invocation.call);
         let threshold = db.config().busy_reply_threshold;
         BUFFERS.with_borrow_mut(|(batch, reply)| {
+            batch.set_renames(&terms.server.access.renames);
             let run = Run {
                 db,
                 client,
@@ -171,7 +172,9 @@ impl<'db> Run<'_, 'db> {
         let takes_time = matches!(command.handler, Handler::Waiting(_)) && command.has(Flag::Admin);
         if command.has(Flag::NoScript) || takes_time {
             return Err(NOT_ALLOWED.into());
-        } else if has_effects && self.invocation.read_only {
+        }
+        self.client.authorize_scripted(call)?;
+        if has_effects && self.invocation.read_only {
             return Err(READ_ONLY.into());
         } else if let Some(refusal) = self.terms.write_refusal.as_ref().filter(|_| writes) {
             return Err(refusal.clone().into());
@@ -300,9 +303,8 @@ impl Host for Caller<'_, '_> {
         Some(self.reply)
     }
 
-    /// The default user, who is the only one, may run everything.
     fn permits(&mut self, request: &[u8]) -> Result<bool, BadCall> {
-        resolve(self.batch, request).map(|_| true)
+        resolve(self.batch, request).map(|call| self.run.client.login.allows(&call))
     }
 
     fn may_continue(&mut self) -> bool {

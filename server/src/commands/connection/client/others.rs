@@ -5,7 +5,7 @@ use std::sync::Arc;
 use slotraft_proto::number::parse_i64;
 use tokio::time::Instant;
 
-use crate::client::{Client, Closed, DEFAULT_USER, Handle, Paused, Unblock};
+use crate::client::{Client, Closed, Handle, Paused, Unblock};
 use crate::command::*;
 use crate::commands::blocking::timeout_millis;
 use crate::config::ClientClass;
@@ -81,14 +81,14 @@ fn kill(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let by_address = args.len() == 1;
     let (mut filters, mut spares_caller) = (vec![], !by_address);
     if by_address {
-        filters.push(kill_filter(b"addr", args.bytes()?)?);
+        filters.push(kill_filter(client, b"addr", args.bytes()?)?);
     }
     while !args.is_empty() {
         if args.keyword("SKIPME") {
             spares_caller =
                 args.choice(&[("YES", true), ("NO", false)]).ok_or(CommandError::SYNTAX)?;
         } else {
-            filters.push(kill_filter(args.bytes()?, args.bytes()?)?);
+            filters.push(kill_filter(client, args.bytes()?, args.bytes()?)?);
         }
     }
     let mut victims = client.server.clients.all();
@@ -108,7 +108,11 @@ fn kill(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     }
 }
 
-fn kill_filter<'a>(name: &[u8], value: &'a [u8]) -> Result<Filter<'a>, CommandError> {
+fn kill_filter<'a>(
+    client: &Client,
+    name: &[u8],
+    value: &'a [u8],
+) -> Result<Filter<'a>, CommandError> {
     let positive = |what| {
         let number = parse_i64(value).filter(|&number| number > 0);
         number.ok_or_else(|| CommandError::general(format_args!("{what} should be greater than 0")))
@@ -127,7 +131,9 @@ fn kill_filter<'a>(name: &[u8], value: &'a [u8]) -> Result<Filter<'a>, CommandEr
         b"type" => of_type(value)?,
         b"addr" => Box::new(move |handle| handle.peer.to_string().as_bytes() == value),
         b"laddr" => Box::new(move |handle| handle.local.to_string().as_bytes() == value),
-        b"user" if value == DEFAULT_USER.as_bytes() => Box::new(|_| true),
+        b"user" if client.server.access.user(value).is_some() => {
+            Box::new(move |handle| handle.identity.user_name() == value)
+        }
         b"user" => {
             let user = String::from_utf8_lossy(value);
             return Err(CommandError::general(format_args!("No such user '{user}'")));

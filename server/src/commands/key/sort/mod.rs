@@ -60,6 +60,13 @@ pub const SORT_RO: Command = Command { name: "sort_ro", ..SORT }
     .keys(&[SOURCE, PATTERNS])
     .args(ARGS.split_at(ARGS.len() - 1).0);
 
+/// The option by which a call reads keys that it does not name, if it is a `SORT` that has one.
+pub fn sort_pattern_option(call: &crate::batch::Call<'_>) -> Option<&'static str> {
+    let is_sort = [SORT.name, SORT_RO.name].contains(&call.command.name);
+    let query = is_sort.then(|| Query::parse(call.request, false))?.ok()?;
+    query.by.map(|_| "BY").or(query.gets.first().map(|_| "GET"))
+}
+
 fn sort(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let mut query = Query::parse(args.request(), db.config().cluster_enabled)?;
     if query.roams {

@@ -19,7 +19,6 @@ use slotraft_proto::{double, glob};
 use super::off_worker;
 use crate::client::Client;
 use crate::command::*;
-use crate::config::Allowed;
 use crate::persistence::Job;
 use crate::server::Server;
 
@@ -74,11 +73,8 @@ pub(super) const DEBUG: Command = Command::waiting("debug", debug)
     .flags(&[Flag::Admin, Flag::NoScript, Flag::Loading, Flag::Stale]);
 
 fn debug<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
-    let allowed = match client.server.settings.current().enable_debug_command {
-        Allowed::Never => false,
-        Allowed::Always => true,
-        Allowed::Locally => client.handle.peer.ip().to_canonical().is_loopback(),
-    };
+    let allowed =
+        client.server.settings.current().enable_debug_command.includes(client.handle.is_local());
     let named = ACTIONS.iter().find(|it| args.keyword(it.usage.split(' ').next().unwrap_or("")));
     match named.filter(|action| action.arguments.contains(&args.len())) {
         _ if !allowed => at_once(Err(NOT_ALLOWED)),
@@ -157,7 +153,11 @@ fn reload<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pendi
     if !args.is_empty() {
         return at_once(Err(RELOAD_OPTION));
     }
-    rebuild(client, reply, |server| server.shard.reload_snapshot(|| server.run_job(Job::Save)))
+    rebuild(client, reply, |server| {
+        server.shard.reload_snapshot(&server.settings.current().snapshot_path(), || {
+            server.run_job(Job::Save)
+        })
+    })
 }
 
 fn load_aof<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {

@@ -121,6 +121,9 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     ] {
         report.field(name, metrics::counter(counter));
     }
+    for (name, counter) in crate::access::Reason::ALL.map(|reason| reason.counter()) {
+        report.field(name, metrics::counter(counter));
+    }
     report.field("slotraft_offices_taken", metrics::counter("slotraft_offices_taken_total"));
 }
 

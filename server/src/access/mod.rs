@@ -1,0 +1,96 @@
+//! Who may do what: users, their rules, and the names that commands go by.
+//!
+//! Every call is decided by `User::check` before it touches anything: as it arrives, again at `EXEC`, when
+//! a script makes it, and when a blocked one is about to be served. Users belong to one node, and are not
+//! replicated. `tests/tests/access/` holds the decisions to Redis's.
+
+mod absent;
+mod accounts;
+mod command_rules;
+mod file;
+mod log;
+mod login;
+mod renames;
+mod selector;
+mod user;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::config::{Config, Settings};
+use crate::server::Server;
+use accounts::{Account, Accounts, Edits};
+
+pub use accounts::UserChange;
+pub use command_rules::{CATEGORIES, category};
+pub use log::{Entry, Log, Reason};
+pub use login::{Identity, Login};
+pub use renames::Renames;
+pub use selector::Selector;
+pub use user::User;
+
+pub const DEFAULT_USER: &[u8] = b"default";
+
+pub struct AccessControl {
+    accounts: RwLock<Accounts>,
+    /// Grows with each change to the users.
+    version: AtomicU64,
+    /// Stands in for a user that does not exist.
+    nobody: Arc<User>,
+    /// Held while `aclfile` is read or written.
+    file_turn: Mutex<()>,
+    pub log: Mutex<Log>,
+    pub renames: Arc<Renames>,
+}
+
+impl AccessControl {
+    pub fn load(settings: &Settings) -> Result<AccessControl, String> {
+        let (config, actions) = (settings.current(), settings.actions());
+        let users = file::initial_users(&config, &actions.users)?;
+        let accounts =
+            users.into_iter().map(|(name, user)| (name.clone(), Account::new(name, user)));
+        Ok(AccessControl {
+            accounts: RwLock::new(accounts.collect()),
+            version: AtomicU64::new(0),
+            nobody: Arc::new(User::new(false)),
+            file_turn: Mutex::new(()),
+            log: Mutex::default(),
+            renames: Arc::new(Renames::new(&actions.renames)?),
+        })
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<Arc<User>> {
+        self.accounts.read().get(name)?.user()
+    }
+
+    pub fn default_user(&self) -> Arc<User> {
+        self.user(DEFAULT_USER).expect("the default user is never deleted")
+    }
+
+    pub fn user_names(&self) -> Vec<Vec<u8>> {
+        self.accounts.read().keys().cloned().collect()
+    }
+
+    /// A line for each user, by name.
+    pub fn describe_users(&self) -> Vec<Vec<u8>> {
+        let accounts = self.accounts.read();
+        accounts.iter().filter_map(|(name, account)| Some(account.user()?.describe(name))).collect()
+    }
+}
+
+impl Server {
+    /// Follows a change of the settings, which are still the old ones.
+    pub fn reconfigure_access(&self, config: &Config) -> Result<(), String> {
+        if config.requirepass != self.settings.current().requirepass {
+            self.edit_users(None, |accounts| {
+                let mut user = accounts[DEFAULT_USER].user().map(Arc::unwrap_or_clone);
+                user.iter_mut().for_each(|user| user.require(&config.requirepass));
+                Ok(Edits::from([(DEFAULT_USER.into(), user)]))
+            })?;
+        }
+        self.access.log.lock().entries.truncate(config.acllog_max_len);
+        Ok(())
+    }
+}
