@@ -55,7 +55,7 @@ pub fn push_reply<'r>(lua: Lua<'_>, input: &'r [u8]) -> &'r [u8] {
             lua.push(line);
             wrap(lua, if kind == b'+' { Key::Ok } else { Key::Err });
         }
-        b'*' | b'>' | b'%' | b'~' | b'|' => rest = push_aggregate(lua, kind, number() as i32, rest),
+        b'*' | b'%' | b'~' => rest = push_aggregate(lua, kind, number() as i32, rest),
         b'#' => lua.push_boolean(line == b"t"),
         b',' => {
             let text = str::from_utf8(line).unwrap_or_default();
@@ -84,7 +84,7 @@ fn push_aggregate<'r>(lua: Lua<'_>, kind: u8, count: i32, mut rest: &'r [u8]) ->
     if !lua.room(LEVEL_ROOM) {
         lua.fail(format_args!("reached lua stack limit"));
     }
-    if let b'*' | b'>' = kind {
+    if kind == b'*' {
         lua.new_table(count, 0);
         for place in 1..=count {
             rest = push_reply(lua, rest);
@@ -102,15 +102,7 @@ fn push_aggregate<'r>(lua: Lua<'_>, kind: u8, count: i32, mut rest: &'r [u8]) ->
         }
         lua.raw_set(-3);
     }
-    match kind {
-        b'%' => wrap_as(lua, "map"),
-        b'~' => wrap_as(lua, "set"),
-        // Scripts see no attributes, only the reply that follows them.
-        _ => {
-            lua.pop(1);
-            rest = push_reply(lua, rest);
-        }
-    }
+    wrap_as(lua, if kind == b'%' { "map" } else { "set" });
     rest
 }
 

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use ahash::HashMap;
@@ -23,6 +24,13 @@ use crate::command::{Args, CommandError};
 /// Arguments longer than this in all are let go at once, instead of by the next script.
 const KEPT_ARGUMENTS: usize = 64 << 10;
 const NO_MEMORY: &str = "not enough memory";
+
+static IN_USE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+/// About how many bytes all threads' states of this kind hold.
+pub fn memory_in_use(kind: Kind) -> usize {
+    IN_USE[kind as usize].load(Relaxed)
+}
 
 thread_local! {
     static INTERPRETERS: [RefCell<Option<Interpreter>>; 2] = const { [RefCell::new(None), RefCell::new(None)] };
@@ -78,7 +86,7 @@ fn is_spoiled(state: &State) -> bool {
 }
 
 fn new_state(kind: Kind) -> State {
-    let state = State::new();
+    let state = State::new(&IN_USE[kind as usize]);
     let built = state.enter(&mut Unattended(None), usize::MAX, |lua| {
         sandbox::build(lua, kind);
         lua.push_function(0, |lua| {

@@ -24,9 +24,8 @@ use sha1::{Digest as _, Sha1};
 
 pub use cache::{Cache, NO_SCRIPT};
 pub use flags::{Flags, ScriptFlag, library_name};
-pub use interpreter::{Program, check_script};
+pub use interpreter::{Program, check_script, memory_in_use};
 pub use libraries::{Libraries, Library, Patience};
-pub use lua::memory_in_use;
 pub use session::{BadCall, Host};
 pub use slow::{SlowScripts, Supervisor};
 

@@ -117,14 +117,24 @@ impl Laps {
     /// Counts an error reply, to a command that may be unknown.
     #[cold]
     pub fn failed(&mut self, command: Option<&'static Command>, error: &CommandError) {
+        self.count_error(error);
+        if let Some(command) = command {
+            self.count_failure(command, error.is_refusal());
+        }
+    }
+
+    pub fn count_error(&mut self, error: &CommandError) {
         let counts = &mut *self.meter.0.lock();
         counts.tally.errors += 1;
         let (ledger, code) = (&mut counts.ledger, error.code());
         if ledger.errors.len() < MAX_ERROR_CODES || ledger.errors.contains_key(code) {
             *ledger.errors.entry(code.into()).or_default() += 1;
         }
-        if let Some(stats) = command.map(|command| ledger.of(command)) {
-            *if error.is_refusal() { &mut stats.rejected } else { &mut stats.failed } += 1;
-        }
+    }
+
+    pub fn count_failure(&mut self, command: &'static Command, was_refused: bool) {
+        let counts = &mut *self.meter.0.lock();
+        let stats = counts.ledger.of(command);
+        *if was_refused { &mut stats.rejected } else { &mut stats.failed } += 1;
     }
 }

@@ -76,6 +76,7 @@ pub(super) struct Run<'a, 'db> {
     pending: usize,
     /// The first reply to `TIME`. Time stands still in a script.
     time: Vec<u8>,
+    last_error: Option<CommandError>,
 }
 
 struct Caller<'a, 'db> {
@@ -114,31 +115,26 @@ impl<'db> Run<'_, 'db> {
                 home: call.keys.first().map(|key| key.slot),
                 pending: 0,
                 time: vec![],
+                last_error: None,
             };
             let mut caller = Caller { run, batch, reply };
             let result = act(&mut caller);
             let Caller { run, reply, .. } = caller;
             reply.clear();
             reply.shrink_to(KEPT_CAPACITY);
-            (
-                result,
-                Aftermath {
-                    must_restart: run.must_restart,
-                    took_time: run.supervisor.has_ticked(),
-                },
-            )
+            let Run { must_restart, supervisor, last_error, .. } = run;
+            (result, Aftermath { must_restart, took_time: supervisor.has_ticked(), last_error })
         })
     }
 
     /// Checks, runs and reports one command.
     #[inline]
     fn execute(&mut self, call: &Call<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        if let Err(refusal) = self.admit(call) {
-            if let Refusal::Error(error) = &refusal {
-                self.client.note_error(call, error);
+        self.admit(call).inspect_err(|refusal| {
+            if let Refusal::Error(_) = refusal {
+                self.client.laps.count_failure(call.command, true);
             }
-            return Err(refusal);
-        }
+        })?;
         let (db, client, started) = (&mut *self.db, &mut *self.client, Instant::now());
         client.show_monitors(call, Source::Script);
         let reply = Reply::new(out, client.protocol);
@@ -154,7 +150,7 @@ impl<'db> Run<'_, 'db> {
         db.attribute(client, call);
         db.count_command();
         client.note_ran(call, 1, started, db.config());
-        outcome.inspect_err(|error| client.note_error(call, error))?;
+        outcome.inspect_err(|_| client.laps.count_failure(call.command, false))?;
         if call.command.name == "time" {
             if self.time.is_empty() {
                 self.time.clone_from(out)
@@ -298,6 +294,8 @@ impl Host for Caller<'_, '_> {
             Err(Refusal::Error(error)) => {
                 self.reply.clear();
                 Reply::new(self.reply, protocol).error(error.text());
+                self.run.client.laps.count_error(&error);
+                self.run.last_error = Some(error);
             }
         }
         Some(self.reply)

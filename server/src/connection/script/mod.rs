@@ -57,10 +57,10 @@ pub(super) struct Terms<'a> {
 }
 
 /// How a run ended, besides its reply.
-#[derive(Default)]
 struct Aftermath {
     must_restart: bool,
     took_time: bool,
+    last_error: Option<CommandError>,
 }
 
 impl<'a> Invocation<'a> {
@@ -125,6 +125,7 @@ impl<'a> Invocation<'a> {
         self.program.routine.is_trusted(config.lua_trust_after)
     }
 
+    /// Writes its reply, also if that is an error.
     #[inline]
     fn run(
         &self,
@@ -133,7 +134,7 @@ impl<'a> Invocation<'a> {
         terms: &Terms<'_>,
         may_restart: bool,
         out: &mut Vec<u8>,
-    ) -> (Result<(), CommandError>, Aftermath) {
+    ) -> Aftermath {
         client.show_monitors(self.call, Source::Invoker);
         let (limit, start) = (db.config().lua_memory_limit, out.len());
         let (saved, protocol) = ((client.db, client.accepts_lag, client.may_wait), client.protocol);
@@ -145,7 +146,30 @@ impl<'a> Invocation<'a> {
         db.set_in_script(false);
         (client.db, client.accepts_lag, client.may_wait) = saved;
         (client.protocol, client.in_script) = (protocol, false);
-        (outcome.and_then(|()| returned_error(&out[start..])), aftermath)
+        if let Err(error) = outcome {
+            out.truncate(start);
+            Reply::new(out, protocol).error(error.text());
+        }
+        if aftermath.must_restart {
+            out.truncate(start);
+        } else if let Some(error) = out[start..].strip_prefix(b"-") {
+            self.count_failure(client, error, &aftermath);
+        }
+        aftermath
+    }
+
+    /// An error that the script passes on from one of its commands has been counted already.
+    #[cold]
+    fn count_failure(&self, client: &mut Client, error: &[u8], aftermath: &Aftermath) {
+        client.laps.count_failure(self.call.command, false);
+        if aftermath
+            .last_error
+            .as_ref()
+            .is_none_or(|last| !error.starts_with(last.text().as_bytes()))
+        {
+            let error = String::from_utf8_lossy(error.trim_ascii_end());
+            client.laps.count_error(&CommandError::new(error.into()));
+        }
     }
 }
 
@@ -159,13 +183,6 @@ fn checked_key_count(count: i64, rest: &Args<'_>) -> Result<usize, CommandError>
     }
 }
 
-/// A script that returns an error has failed, as far as statistics go.
-fn returned_error(reply: &[u8]) -> Result<(), CommandError> {
-    let text =
-        reply.strip_prefix(b"-").and_then(|text| str::from_utf8(text).ok()?.strip_suffix("\r\n"));
-    text.map_or(Ok(()), |text| Err(CommandError::new(text.into())))
-}
-
 impl<'a> Round<'a> {
     pub(super) fn run_script(
         &mut self,
@@ -175,7 +192,7 @@ impl<'a> Round<'a> {
         out: &mut Vec<u8>,
     ) -> Result<(), Stop> {
         self.check_one_slot(call.keys)?;
-        let (keyspace, config, start) = (&*self.server.keyspace, self.config, out.len());
+        let (keyspace, config) = (&*self.server.keyspace, self.config);
         // Its error comes second to a redirect: the right node may know a script that this one does not.
         let invocation = Invocation::of(call, naming, self.server, config);
         let is = |test: &dyn Fn(&Invocation<'_>) -> bool| invocation.as_ref().is_ok_and(test);
@@ -193,27 +210,20 @@ impl<'a> Round<'a> {
         let context = self.admit(client, access, call.keys, is(&|it| it.declares_writes()))?;
         let terms = self.script_terms(client, access, is_full);
         let mut db = Db::new(context, locks, 0, self.journal);
-        let (outcome, aftermath) = match invocation.and_then(|it| it.under(&terms)) {
-            Ok(invocation) => {
-                let ended = db.transaction(|db| invocation.run(db, client, &terms, true, out));
-                invocation.program.routine.note_run(config.lua_trust_after);
-                ended
-            }
-            Err(error) => (Err(error), Aftermath::default()),
-        };
-        db.attribute(client, call);
+        let ran = invocation.and_then(|it| it.under(&terms)).map(|invocation| {
+            let aftermath = db.transaction(|db| invocation.run(db, client, &terms, true, out));
+            invocation.program.routine.note_run(config.lua_trust_after);
+            aftermath
+        });
         let logged = db.finish(b"");
         drop(db);
         self.note_logged(client, logged);
-        if aftermath.took_time {
+        let Aftermath { must_restart, took_time, .. } = ran?;
+        if took_time {
             self.now = now();
         }
         self.serve_waiters();
-        if aftermath.must_restart {
-            out.truncate(start);
-            return Err(Stop::Contended);
-        }
-        Ok(outcome?)
+        if must_restart { Err(Stop::Contended) } else { Ok(()) }
     }
 
     #[inline]
@@ -274,6 +284,6 @@ pub(super) fn run_queued(
     out: &mut Vec<u8>,
 ) -> Outcome {
     let invocation = Invocation::of(call, naming, terms.server, db.config())?.under(terms)?;
-    invocation.run(db, client, terms, false, out).0?;
+    invocation.run(db, client, terms, false, out);
     Ok(Reply::new(out, client.protocol).nothing())
 }

@@ -14,7 +14,7 @@ mod stack;
 mod state;
 
 pub use stack::{Lua, Type, upvalue};
-pub use state::{State, memory_in_use};
+pub use state::State;
 
 /// How deep tables, replies and patterns may nest. It keeps recursion well within a thread's stack.
 pub const MAX_NESTING: i32 = 1000;

@@ -24,13 +24,6 @@ const KEPT_GARBAGE: usize = 4 << 20;
 /// The total is shared by all threads, so it is told only of changes this large.
 const REPORTED_CHANGE: usize = 16 << 10;
 
-static IN_USE: AtomicUsize = AtomicUsize::new(0);
-
-/// About how many bytes all Lua states hold.
-pub fn memory_in_use() -> usize {
-    IN_USE.load(Relaxed)
-}
-
 /// What every function of a state can reach, as its allocator's argument.
 #[derive(Default)]
 pub(super) struct Shared {
@@ -47,18 +40,20 @@ pub(super) struct Shared {
 pub struct State {
     raw: *mut ffi::lua_State,
     shared: Rc<Shared>,
+    /// About how many bytes this state and others like it hold.
+    total: &'static AtomicUsize,
 }
 
 type Job<'a> = &'a mut dyn FnMut(Lua<'_>);
 
 impl State {
     /// A state with no libraries.
-    pub fn new() -> State {
+    pub fn new(total: &'static AtomicUsize) -> State {
         let shared = Rc::new(Shared { limit: usize::MAX.into(), ..Shared::default() });
         // SAFETY: `shared` outlives the state, which is closed when `State` is dropped.
         let raw = unsafe { ffi::lua_newstate(allocate, Rc::as_ptr(&shared).cast_mut().cast()) };
         assert!(!raw.is_null(), "a state without a limit can be made");
-        let state = State { raw, shared };
+        let state = State { raw, shared, total };
         let lua = state.unlimited();
         // SAFETY: the state is open. `run_job` stays at the bottom of its stack.
         unsafe {
@@ -121,7 +116,7 @@ impl State {
         }
         let (used, reported) = (shared.used.get(), shared.reported.get());
         if used.abs_diff(reported) > REPORTED_CHANGE {
-            IN_USE.fetch_add(used.wrapping_sub(reported), Relaxed);
+            self.total.fetch_add(used.wrapping_sub(reported), Relaxed);
             shared.reported.set(used);
         }
     }
@@ -134,7 +129,7 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        IN_USE.fetch_sub(self.shared.reported.get(), Relaxed);
+        self.total.fetch_sub(self.shared.reported.get(), Relaxed);
         // SAFETY: every `Lua` of this state borrowed it, and is gone.
         unsafe { ffi::lua_close(self.raw) }
     }
