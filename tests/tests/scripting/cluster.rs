@@ -42,10 +42,7 @@ fn scripts_keep_to_the_keys_that_redis_allows_them() {
         (&["EVAL", GET, "1", "b", "a"], Some("a non local key")),
         (&["EVAL", "redis.call('mget', 'b', 'f')", "0"], Some("Command 'mget' in script")),
         (&["EVAL", "#!lua flags=no-cluster\n", "0"], Some("'no-cluster' flag is set")),
-        (
-            &["EVAL", "redis.call('cluster', 'meet', '127.0.0.1', 1)", "0"],
-            Some("not allowed from script"),
-        ),
+        (&["EVAL", "redis.call('cluster', 'addslots', 0)", "0"], Some("not allowed from script")),
         (&["EVAL", GET, "2", "b", "f"], Some("CROSSSLOT")),
         (&["EVALSHA", &"0".repeat(40), "1", "a"], Some("MOVED")),
     ] {

@@ -75,6 +75,9 @@ fn nesting_is_bounded() {
     end down(190) return 1"#;
     assert_eq!(run(&mut client, &["EVAL", deepest, "0"]), Value::Integer(1));
 
+    let sorts = "local function f() table.sort({1, 2, 3}, f) end pcall(f) return 1";
+    assert_eq!(run(&mut client, &["EVAL", sorts, "0"]), Value::Integer(1));
+
     client.send(&["EVAL", "local t = {} t[1] = t return t", "0"]).unwrap();
     let reader = std::thread::Builder::new()
         .stack_size(64 << 20)

@@ -5,6 +5,7 @@ mod cluster;
 mod copies;
 mod limits;
 mod observed;
+mod random;
 mod runaways;
 
 use slotraft_tests::{Client, Server, Value, wait_until};

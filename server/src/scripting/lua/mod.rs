@@ -16,7 +16,7 @@ mod state;
 pub use stack::{Lua, Type, upvalue};
 pub use state::State;
 
-/// How deep tables, replies and patterns may nest. It keeps recursion well within a thread's stack.
+/// How deep tables, replies and patterns may nest.
 pub const MAX_NESTING: i32 = 1000;
 
 /// Fixed places in Lua's registry, which scripts cannot reach.

@@ -99,7 +99,6 @@ impl<'a> Lua<'a> {
         next(table) = lua_next;
         metatable(index) = lua_getmetatable;
         set_metatable(index) = lua_setmetatable;
-        room(count) = lua_checkstack;
     }
 
     #[inline]

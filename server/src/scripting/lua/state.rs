@@ -17,6 +17,9 @@ use crate::scripting::session::{Host, Session};
 const TICK: c_int = 1000;
 /// Lua stores nothing wider than a pointer or a double.
 const ALIGNMENT: usize = 8;
+/// How much of its thread's 2 MB of stack a script may recurse through in our functions. Lua's own nest
+/// 200 deep at most, in small frames.
+const MAX_STACK: usize = 1 << 20;
 /// Above this the scratch buffer is given back after use.
 const KEPT_CAPACITY: usize = 64 << 10;
 /// Garbage below this is left to Lua's own pace.
@@ -29,9 +32,12 @@ const REPORTED_CHANGE: usize = 16 << 10;
 pub(super) struct Shared {
     used: Cell<usize>,
     limit: Cell<usize>,
-    /// What was in use after the last full collection.
+    /// What was in use after the last full collection between runs, and after the last within this run.
     live: Cell<usize>,
+    survivors: Cell<usize>,
     reported: Cell<usize>,
+    /// Where the thread's stack stood when this run began.
+    stack_base: Cell<usize>,
     scratch: UnsafeCell<Vec<u8>>,
     host: Cell<Option<NonNull<dyn Host>>>,
     session: Session,
@@ -89,6 +95,8 @@ impl State {
         let host = unsafe { std::mem::transmute::<NonNull<dyn Host + '_>, _>(NonNull::from(host)) };
         shared.host.set(Some(host));
         shared.limit.set(limit);
+        shared.survivors.set(0);
+        shared.stack_base.set(stack_position());
         // SAFETY: `run_job` is given a `Job` that outlives the call, and errors stop here.
         let status = unsafe {
             ffi::lua_pushvalue(self.raw, 1);
@@ -112,7 +120,7 @@ impl State {
         lua.truncate(0);
         lua.with_scratch(|scratch| scratch.shrink_to(KEPT_CAPACITY));
         if shared.used.get() > shared.live.get() * 2 + KEPT_GARBAGE {
-            lua.collect();
+            shared.live.set(lua.collect());
         }
         let (used, reported) = (shared.used.get(), shared.reported.get());
         if used.abs_diff(reported) > REPORTED_CHANGE {
@@ -133,6 +141,12 @@ impl Drop for State {
         // SAFETY: every `Lua` of this state borrowed it, and is gone.
         unsafe { ffi::lua_close(self.raw) }
     }
+}
+
+#[inline]
+fn stack_position() -> usize {
+    let marker = 0u8;
+    (&raw const marker).addr()
 }
 
 unsafe extern "C" fn allocate(
@@ -211,9 +225,9 @@ impl<'a> Lua<'a> {
             self.halt();
         }
         // Lua does not collect when an allocation fails, so garbage must not get near the limit.
-        let Shared { used, limit, live, .. } = self.shared;
-        if used.get() > (limit.get() / 2).max(live.get() + limit.get() / 8) {
-            self.collect();
+        let Shared { used, limit, survivors, .. } = self.shared;
+        if used.get() > (limit.get() / 2).max(survivors.get() + limit.get() / 8) {
+            survivors.set(self.collect());
         }
     }
 
@@ -242,10 +256,24 @@ impl<'a> Lua<'a> {
         }
     }
 
-    fn collect(self) {
+    /// Makes room for `count` more values, unless Lua's stack or the thread's is too deep. Whatever
+    /// recurses asks for this.
+    #[inline]
+    pub fn room(self, count: i32) -> bool {
+        // SAFETY: the thread is running.
+        !self.is_deep() && unsafe { ffi::lua_checkstack(self.raw, count) } != 0
+    }
+
+    #[inline]
+    pub fn is_deep(self) -> bool {
+        self.shared.stack_base.get().abs_diff(stack_position()) > MAX_STACK
+    }
+
+    /// Returns what is still in use.
+    fn collect(self) -> usize {
         // SAFETY: a hook or a function may collect.
         unsafe { ffi::lua_gc(self.raw, ffi::LUA_GCCOLLECT, 0) };
-        self.shared.live.set(self.shared.used.get());
+        self.shared.used.get()
     }
 
     /// Undoes what a script may have done through `collectgarbage`.

@@ -74,7 +74,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn advance(&mut self, mut at: usize, mut pattern: &'a [u8], depth: i32) -> Option<usize> {
-        if depth > MAX_NESTING {
+        if depth > MAX_NESTING || self.lua.is_deep() {
             self.fail("pattern too complex");
         }
         loop {
