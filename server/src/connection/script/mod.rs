@@ -137,14 +137,15 @@ impl<'a> Invocation<'a> {
     ) -> Aftermath {
         client.show_monitors(self.call, Source::Invoker);
         let (limit, start) = (db.config().lua_memory_limit, out.len());
-        let (saved, protocol) = ((client.db, client.accepts_lag, client.may_wait), client.protocol);
+        let (saved, protocol) =
+            ((client.db, client.accepts_lag, client.asking, client.may_wait), client.protocol);
         (client.may_wait, client.in_script) = (false, true);
         db.set_in_script(true);
         let (outcome, aftermath) = Run::with(db, client, terms, self, may_restart, |run| {
             self.program.run(run, (self.key_count, self.args.clone()), limit, protocol, out)
         });
         db.set_in_script(false);
-        (client.db, client.accepts_lag, client.may_wait) = saved;
+        (client.db, client.accepts_lag, client.asking, client.may_wait) = saved;
         (client.protocol, client.in_script) = (protocol, false);
         if let Err(error) = outcome {
             out.truncate(start);

@@ -51,39 +51,46 @@ impl<'a> Format<'a> {
 
     /// The next field, if it follows `offset` bytes: the padding before it, and its size.
     fn next(&mut self, offset: usize) -> Option<(Field, usize, usize)> {
-        let (field, size) = loop {
-            let letter = *self.rest.split_off_first()?;
-            let integer = if letter.is_ascii_lowercase() { Field::Signed } else { Field::Unsigned };
-            match letter {
-                b'b' | b'B' => break (integer, 1),
-                b'h' | b'H' => break (integer, 2),
-                b'l' | b'L' | b'T' => break (integer, 8),
-                b'i' | b'I' => match self.number_or(4) {
-                    size @ ..=MAX_INTEGER_SIZE => break (integer, size),
-                    size => self.lua.fail(format_args!(
-                        "integral size {size} is larger than limit of {MAX_INTEGER_SIZE}"
-                    )),
-                },
-                b'f' => break (Field::Float, 4),
-                b'd' => break (Field::Double, 8),
-                b'x' => break (Field::Padding, 1),
-                b'c' => break (Field::Chars, self.number_or(1)),
-                b's' => break (Field::ZeroEnded, 0),
-                b'<' | b'>' => self.big_endian = letter == b'>',
-                b'!' => match self.number_or(NATIVE_ALIGNMENT) {
-                    alignment if alignment.is_power_of_two() => self.alignment = alignment,
-                    other => self.lua.fail(format_args!("alignment {other} is not a power of 2")),
-                },
-                b' ' => {}
-                _ => self.lua.bad_argument(
-                    1,
-                    format_args!("invalid format option '{}'", char::from(letter)),
-                ),
+        let letter = *self.rest.split_off_first()?;
+        let integer = if letter.is_ascii_lowercase() { Field::Signed } else { Field::Unsigned };
+        let (field, size) = match letter {
+            b'b' | b'B' => (integer, 1),
+            b'h' | b'H' => (integer, 2),
+            b'l' | b'L' | b'T' => (integer, 8),
+            b'i' | b'I' => match self.number_or(4) {
+                size @ ..=MAX_INTEGER_SIZE => (integer, size),
+                size => self.lua.fail(format_args!(
+                    "integral size {size} is larger than limit of {MAX_INTEGER_SIZE}"
+                )),
+            },
+            b'f' => (Field::Float, 4),
+            b'd' => (Field::Double, 8),
+            b'x' => (Field::Padding, 1),
+            b'c' => (Field::Chars, self.number_or(1)),
+            b's' => (Field::ZeroEnded, 0),
+            _ => {
+                self.apply_option(letter);
+                (Field::Padding, 0)
             }
         };
         let mask =
             if field == Field::Chars { 0 } else { size.min(self.alignment).saturating_sub(1) };
         Some((field, (mask + 1 - (offset & mask)) & mask, size))
+    }
+
+    fn apply_option(&mut self, letter: u8) {
+        match letter {
+            b'<' | b'>' => self.big_endian = letter == b'>',
+            b'!' => match self.number_or(NATIVE_ALIGNMENT) {
+                alignment if alignment.is_power_of_two() => self.alignment = alignment,
+                other => self.lua.fail(format_args!("alignment {other} is not a power of 2")),
+            },
+            b' ' => {}
+            _ => {
+                let letter = char::from(letter);
+                self.lua.bad_argument(1, format_args!("invalid format option '{letter}'"))
+            }
+        }
     }
 
     fn write(&self, bits: u64, size: usize) {
@@ -116,7 +123,7 @@ fn pack(lua: Lua<'_>) -> i32 {
             }
             Field::Float => format.write((lua.check_number(arg) as f32).to_bits().into(), size),
             Field::Double => format.write(lua.check_number(arg).to_bits(), size),
-            Field::Padding => lua.put(&[0]),
+            Field::Padding => format.write(0, size),
             Field::Chars | Field::ZeroEnded => {
                 let string = lua.check_bytes(arg);
                 let part = if size == 0 { Some(string) } else { string.get(..size) };
