@@ -31,7 +31,8 @@ directives on the command line prevail over it. The usual ones, with their defau
 
   --port 6379               The port for clients
   --bind '* -::*'           The addresses to listen on
-  --protected-mode yes      Refuse other machines
+  --protected-mode yes      Refuse other machines, unless there is a password
+  --requirepass ''          The password
   --dir .                   The folder for all data, which must exist
   --appendfsync always      When writes are synced: always, everysec or no
   --maxmemory 0             A limit such as 4gb; see also --maxmemory-policy

@@ -1,4 +1,4 @@
-//! What a node remembers of the recent past: its traffic, and the failovers that it has seen.
+//! What a node remembers of the recent past: its traffic, and what it has seen change in the cluster.
 //!
 //! The view is polled, since a subscriber to the shard's changes would be woken by every commit.
 
@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use slotraft_cluster::moves::Outcome;
 use slotraft_cluster::{Address, Grounds, NodeId, ShardId, View};
 
 use super::Node;
@@ -18,6 +19,7 @@ const MAX_FAILOVERS: usize = 8;
 
 pub const FAILOVERS: &str = "slotraft_failovers_total";
 pub const LEADER_CHANGES: &str = "slotraft_raft_leader_changes_total";
+pub const MOVES: &str = "slotraft_moves_total";
 
 pub struct History {
     view: Arc<View>,
@@ -58,6 +60,16 @@ impl Cause {
     }
 }
 
+pub const OUTCOMES: [Outcome; 3] = [Outcome::Completed, Outcome::Cancelled, Outcome::Failed];
+
+pub fn outcome_label(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Completed => "completed",
+        Outcome::Cancelled => "cancelled",
+        Outcome::Failed => "failed",
+    }
+}
+
 pub(super) async fn keep(node: Arc<Node>) {
     let mut polls = tokio::time::interval(POLL);
     polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
@@ -88,6 +100,14 @@ impl History {
             let is_change = std::mem::replace(&mut self.raft_leader, view.raft_leader).is_some();
             metrics::counter!(LEADER_CHANGES).increment(is_change.into());
         }
+        // A node that joins a cluster learns of a past that it has not seen.
+        if !Arc::ptr_eq(&old.topology, &view.topology) && old.cluster == view.cluster {
+            self.note_failovers(&old, &view);
+            count_ended_moves(&old, &view);
+        }
+    }
+
+    fn note_failovers(&mut self, old: &View, view: &View) {
         for (&id, shard) in &view.topology.shards {
             let Some(before) = old.topology.shards.get(&id) else { continue };
             let is_new_primary = before.primary != shard.primary;
@@ -103,5 +123,15 @@ impl History {
             let failover = Failover { seen: Instant::now(), shard: id, from, to, cause };
             remember(&mut self.failovers, failover, MAX_FAILOVERS);
         }
+    }
+}
+
+fn count_ended_moves(old: &View, view: &View) {
+    let ended = |view: &View| {
+        Vec::from_iter(view.topology.moves.atomic().filter_map(|it| Some((it.id, it.outcome?))))
+    };
+    let known = ended(old);
+    for (_, outcome) in ended(view).into_iter().filter(|it| !known.contains(it)) {
+        metrics::counter!(MOVES, "outcome" => outcome_label(outcome)).increment(1);
     }
 }

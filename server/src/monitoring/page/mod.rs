@@ -70,7 +70,7 @@ async fn content(node: &Node) -> (Markup, Markup) {
         @if !scene.shards.is_empty() {
             (scene.slot_map())
             (scene.table())
-            .pair { (scene.failovers(&node.history.lock().failovers)) }
+            .pair { (scene.failovers(&node.history.lock().failovers)) (scene.moves()) }
         }
     };
     (scene.verdict(), content)
@@ -95,6 +95,7 @@ fn colour(index: usize) -> String {
 #[derive(Clone, Copy)]
 enum Tone {
     Good,
+    Busy,
     Warn,
     Bad,
 }
@@ -103,6 +104,7 @@ impl Tone {
     fn class(self) -> &'static str {
         match self {
             Tone::Good => "good",
+            Tone::Busy => "busy",
             Tone::Warn => "warn",
             Tone::Bad => "bad",
         }

@@ -1,8 +1,10 @@
 //! The top of the page: the verdict, the totals and the slot map.
 
+use std::ops::RangeInclusive;
+
 use maud::{Markup, html};
 use slotraft_cluster::ShardRecord;
-use slotraft_proto::slot::SLOT_COUNT;
+use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
 use super::units::{bytes, chart, count, number, ranges, span};
 use super::{Scene, Tone, colour};
@@ -88,9 +90,16 @@ impl Scene<'_> {
                         g class=(if self.is_served(shard) { colour(index) } else { "unserved".into() }) {
                             title { "Shard " (index + 1) ": " (ranges(&shard.slots)) }
                             @for range in shard.slots.ranges() {
-                                (stretch(range.start().index(), range.end().index() + 1, index + 1))
+                                (stretch(bounds(range), index + 1))
                             }
                         }
+                    }
+                    pattern #stripes width="7" height="7" patternUnits="userSpaceOnUse" patternTransform="rotate(45)" {
+                        rect width="3" height="7" {}
+                    }
+                    @for range in self.view.topology.moves.open().flat_map(|it| it.slots.ranges()) {
+                        @let (start, end) = bounds(range);
+                        rect.moving x=(share(start)) width=(share(end - start)) height="100%" { title { "Moving" } }
                     }
                 }
                 .axis { @for slot in [0, 4096, 8192, 12288, 16383] { span { (slot) } } }
@@ -103,9 +112,16 @@ fn tile(title: &str, figure: String, note: String) -> Markup {
     html! { div { h3 { (title) } strong { (figure) } small { (note) } } }
 }
 
+fn bounds(range: &RangeInclusive<Slot>) -> (usize, usize) {
+    (range.start().index(), range.end().index() + 1)
+}
+
+fn share(slots: usize) -> String {
+    format!("{:.3}%", 100.0 * slots as f64 / SLOT_COUNT as f64)
+}
+
 /// One range of the map, with its shard's number if there is room.
-fn stretch(start: usize, end: usize, number: usize) -> Markup {
-    let share = |slots: usize| format!("{:.3}%", 100.0 * slots as f64 / SLOT_COUNT as f64);
+fn stretch((start, end): (usize, usize), number: usize) -> Markup {
     let is_wide = end - start >= SLOT_COUNT / 50;
     html! {
         rect.wide[is_wide] x=(share(start)) width=(share(end - start)) height="100%" {}

@@ -18,6 +18,7 @@ pub fn write(server: &Server, sheet: &mut Sheet) {
     replicas(&view, shard, &server.shard.summary(), sheet);
     whole_cluster(&view, sheet);
     raft(&view, sheet);
+    moves(&view, sheet);
 }
 
 fn own_shard(view: &View, shard: &ShardRecord, sheet: &mut Sheet) {
@@ -74,4 +75,14 @@ fn raft(view: &View, sheet: &mut Sheet) {
     sheet.flag("slotraft_raft_is_leader", "Whether this node leads Raft.", has_leader && leads);
     sheet.gauge("slotraft_raft_voters", "The nodes that have a vote.", view.voters.len());
     sheet.gauge("slotraft_raft_voters_up", "Those that this node hears from.", voters_up(view));
+}
+
+fn moves(view: &View, sheet: &mut Sheet) {
+    let open = || view.topology.moves.open();
+    let slots: usize = open().map(|it| it.slots.len()).sum();
+    let oldest =
+        open().map(|it| crate::keyspace::now().0.saturating_sub(it.created.0)).max().unwrap_or(0);
+    sheet.gauge("slotraft_moves_open", "Slot moves under way, of either method.", open().count());
+    sheet.gauge("slotraft_moves_open_slots", "The slots in them.", slots);
+    sheet.gauge("slotraft_moves_oldest_seconds", "The age of the oldest.", oldest.max(0) / 1000);
 }

@@ -15,8 +15,8 @@ use std::time::Duration;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use slotraft_cluster::{COMMIT_SECONDS, FSYNC_SECONDS};
 
-use super::history::{Cause, FAILOVERS, LEADER_CHANGES};
-use crate::keyspace::EVICTED_KEYS;
+use super::history::{Cause, FAILOVERS, LEADER_CHANGES, MOVES, OUTCOMES, outcome_label};
+use crate::keyspace::{EVICTED_KEYS, MILLIS_OVER_LIMIT};
 use crate::server::Server;
 use sheet::Sheet;
 
@@ -33,7 +33,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("slotraft_output_limit_disconnections_total", "Clients closed for too much unsent output."),
     ("slotraft_query_limit_disconnections_total", "Clients closed for too much unread input."),
     (EVICTED_KEYS, "Keys evicted by maxmemory."),
-    (crate::keyspace::MILLIS_OVER_LIMIT, "Time spent over maxmemory."),
+    (MILLIS_OVER_LIMIT, "Time spent over maxmemory."),
     ("slotraft_relayed_bytes_total", "Published messages sent on to other nodes."),
     ("slotraft_full_syncs_total", "Snapshots sent to replicas."),
     ("slotraft_offices_taken_total", "Times that this node became a primary."),
@@ -54,6 +54,10 @@ impl Scraper {
         metrics::describe_counter!(FAILOVERS, "Failovers that this node has seen, in any shard.");
         for cause in Cause::ALL {
             metrics::counter!(FAILOVERS, "cause" => cause.label()).increment(0);
+        }
+        metrics::describe_counter!(MOVES, "Atomic slot moves that this node has seen end.");
+        for outcome in OUTCOMES {
+            metrics::counter!(MOVES, "outcome" => outcome_label(outcome)).increment(0);
         }
         for (name, help) in [
             (COMMIT_SECONDS, "From sealing a batch of writes to its commit, sampled."),
