@@ -16,6 +16,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::codec;
 use crate::control::Service;
+use crate::control::Traffic;
 use crate::ids::{ClusterId, NodeId};
 use crate::topology::Address;
 
@@ -64,6 +65,7 @@ pub fn frame(message: &impl Serialize, payload_size: u64) -> Bytes {
     let message_size = (frame.len() - HEADER_SIZE) as u32;
     frame[..4].copy_from_slice(&message_size.to_be_bytes());
     frame[4..HEADER_SIZE].copy_from_slice(&payload_size.to_be_bytes());
+    Traffic::count_sent(frame.len());
     frame.into()
 }
 
@@ -149,6 +151,7 @@ impl Reader {
             return Err(invalid("oversized message"));
         }
         self.fill(message_size).await?;
+        Traffic::count_received(HEADER_SIZE + message_size);
         Ok((codec::decode(&self.buffer.split_to(message_size))?, payload_size))
     }
 

@@ -11,10 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 use crate::ids::{Epoch, NodeId, ShardId};
-use crate::replication::{Condition, PROMISE};
+use crate::replication::{BEAT, Condition, PROMISE};
 use crate::topology::{Change, Grounds, Refusal, ShardRecord, Topology};
 
-/// What a node tells those who watch it, every [`crate::replication::BEAT`] and when its mind changes.
+/// The longest between a node's heartbeats to the voters. It does not grow with the node's timeout,
+/// because theirs may be shorter.
+const REPORT_BEAT: Duration = Duration::from_millis(125);
+/// How often a voter repeats itself to the other nodes. They need only its news, which it sends at once.
+const VERDICT_BEAT: Duration = Duration::from_secs(1);
+
+/// What a node tells those who watch it, at [`Detector::pace`] and whenever its mind changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub condition: Condition,
@@ -37,7 +43,17 @@ pub struct Observation {
     pub peers: BTreeMap<NodeId, Condition>,
 }
 
+/// What a watched node is to this one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tie {
+    /// A member of its shard, or a fellow voter.
+    Close,
+    Voter,
+    Constituent,
+}
+
 struct Contact {
+    tie: Tie,
     heard: Moment,
     last: Option<Heartbeat>,
     refused: bool,
@@ -61,15 +77,24 @@ impl Detector {
     /// Watches, and is watched by, its shard and the voters; a voter watches all. Never all to all.
     pub fn watch(&mut self, topology: &Topology, voters: &BTreeSet<NodeId>, now: Moment) {
         let my_shard = topology.shard_of(self.me);
-        let watched = |node: &NodeId| {
-            topology.nodes.contains_key(node)
-                && (voters.contains(&self.me)
-                    || voters.contains(node)
-                    || my_shard.is_some_and(|shard| shard.members.contains(node)))
-        };
-        self.contacts.retain(|node, _| watched(node));
-        for &node in topology.nodes.keys().filter(|node| watched(node)) {
-            self.contacts.entry(node).or_insert(Contact { heard: now, last: None, refused: false });
+        let (votes, mut old) = (voters.contains(&self.me), std::mem::take(&mut self.contacts));
+        for &node in topology.nodes.keys() {
+            let tie = match (votes, voters.contains(&node)) {
+                _ if my_shard.is_some_and(|shard| shard.members.contains(&node)) => Tie::Close,
+                (true, true) => Tie::Close,
+                (true, false) => Tie::Constituent,
+                (false, true) => Tie::Voter,
+                (false, false) => continue,
+            };
+            let contact = match old.remove(&node) {
+                // Its silence was measured against a slower pace.
+                Some(old) if old.tie != tie && !self.suspicions.nodes.contains(&node) => {
+                    Contact { tie, heard: now, ..old }
+                }
+                Some(old) => Contact { tie, ..old },
+                None => Contact { tie, heard: now, last: None, refused: false },
+            };
+            self.contacts.insert(node, contact);
         }
         self.offices.retain(|shard, _| topology.shards.contains_key(shard));
     }
@@ -78,10 +103,20 @@ impl Detector {
         self.contacts.keys().copied().filter(|&node| node != self.me)
     }
 
+    /// How often `node` needs a heartbeat that has no news.
+    pub fn pace(&self, node: NodeId, timeout: Duration) -> Duration {
+        match self.contacts.get(&node).map(|contact| contact.tie) {
+            Some(Tie::Voter) => (timeout / 4).clamp(BEAT, REPORT_BEAT),
+            Some(Tie::Constituent) => VERDICT_BEAT,
+            Some(Tie::Close) | None => BEAT,
+        }
+    }
+
     /// A node reports its own heartbeats here too.
     pub fn heard(&mut self, node: NodeId, heartbeat: Heartbeat, now: Moment) {
         if let Some(contact) = self.contacts.get_mut(&node) {
-            *contact = Contact { heard: now, last: Some(heartbeat), refused: false };
+            *contact =
+                Contact { tie: contact.tie, heard: now, last: Some(heartbeat), refused: false };
         }
     }
 
@@ -102,7 +137,10 @@ impl Detector {
                 *time = now.min(*time + pause);
             }
         }
-        let silent = |contact: &Contact| contact.refused || now.since(contact.heard) > timeout;
+        let silent = |contact: &Contact| {
+            let slack = if contact.tie == Tie::Voter { VERDICT_BEAT } else { Duration::ZERO };
+            contact.refused || now.since(contact.heard) > timeout + slack
+        };
         let nodes =
             self.contacts.iter().filter(|&(&node, contact)| node != self.me && silent(contact));
         self.suspicions.nodes = nodes.map(|(&node, _)| node).collect();
@@ -134,6 +172,12 @@ impl Detector {
     /// The last heartbeat of a node that is not suspected.
     pub fn alive(&self, node: NodeId) -> Option<&Heartbeat> {
         self.contacts.get(&node)?.last.as_ref().filter(|_| !self.suspicions.nodes.contains(&node))
+    }
+
+    /// Every node that is [`Self::alive`].
+    pub fn living(&self) -> impl Iterator<Item = (NodeId, &Heartbeat)> {
+        let heard = self.contacts.iter().filter_map(|(&node, it)| Some((node, it.last.as_ref()?)));
+        heard.filter(|(node, _)| !self.suspicions.nodes.contains(node))
     }
 
     pub fn has_heard(&self, node: NodeId) -> bool {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
 
 use crate::ids::{Boot, Epoch, LogId, NodeId, ShardId};
+use crate::membership::{Amendment, Objection, Roll};
 use crate::moves::{MoveChange, MoveRefusal, Moves};
 use crate::rules::{Rule, kept};
 
@@ -69,6 +70,7 @@ pub struct Topology {
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<ShardId, ShardRecord>,
     pub moves: Moves,
+    pub(crate) roll: Roll,
 }
 
 /// Why a node asks to lead.
@@ -104,6 +106,7 @@ pub enum Change {
         shard: ShardId,
         slots: SlotSet,
     },
+    Membership(Amendment),
     SetAddress {
         node: NodeId,
         address: Address,
@@ -138,6 +141,8 @@ pub enum Change {
 pub enum Refusal {
     #[error("Unknown node {0}")]
     UnknownNode(NodeId),
+    #[error(transparent)]
+    Membership(#[from] Objection),
     #[error("Slot {0} is already busy")]
     SlotBusy(Slot),
     #[error("Slots can be given only to a master")]
@@ -176,7 +181,9 @@ impl Topology {
     }
 
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
+        self.check_unfrozen(change)?;
         match change {
+            Change::Membership(amendment) => self.amend(amendment)?,
             Change::AddNode { id, node, shard, slots } => {
                 // A node that never heard the answer to its first request asks again.
                 if !self.nodes.contains_key(id) {

@@ -97,6 +97,7 @@ impl Server {
                 self.reconfigure_access(config)?;
                 self.logging.set_level(config.loglevel);
                 self.shard.tune(tuning(config));
+                self.cluster.iter().for_each(|cluster| cluster.prefer(config.preferences()));
                 self.keyspace.hub.share_events(config.cluster_keyspace_events);
                 crate::listener::make_room_for(config.maxclients);
                 Ok(())

@@ -63,7 +63,9 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     crate::memory::at_startup();
     let loading = Instant::now();
     let (shard, cluster) = if config.cluster_enabled {
-        let cluster = Cluster::open(options, tuning(&config), store, announced_address(&config))?;
+        let (address, wishes) =
+            (announced_address(&config), (config.blueprint(), config.preferences()));
+        let cluster = Cluster::open(options, tuning(&config), store, address, wishes)?;
         (cluster.shard().clone(), Some(cluster))
     } else {
         (Shard::alone(options, tuning(&config), store)?, None)

@@ -1,8 +1,8 @@
 //! A cluster of real slotraft processes, and a client that follows its redirects.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
+use std::{fs, io};
 
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
@@ -30,6 +30,22 @@ impl Cluster {
         let mut cluster = Cluster { nodes: (0..count).map(prepare).collect() };
         cluster.restart_all();
         cluster
+    }
+
+    /// Nodes that are told to form a cluster by themselves, and have not been started. `flags_of` gives
+    /// each its further flags.
+    pub fn listed(count: usize, replicas: usize, flags_of: impl Fn(usize) -> String) -> Cluster {
+        let mut nodes = Vec::from_iter((0..count).map(|_| Server::prepare(tools::slotraft(), &[])));
+        let list =
+            Vec::from_iter(nodes.iter().map(|it| format!("127.0.0.1:{}", it.port()))).join(",");
+        for (number, node) in nodes.iter_mut().enumerate() {
+            let further = flags_of(number);
+            let flags = format!(
+                "--cluster-enabled yes --cluster-nodes {list} --cluster-replicas {replicas} {further}"
+            );
+            node.set_flags(&Vec::from_iter(flags.split_whitespace()));
+        }
+        Cluster { nodes }
     }
 
     pub fn form(primaries: usize, replicas_each: usize, flags: &[&str]) -> Cluster {
@@ -77,6 +93,21 @@ impl Cluster {
     /// A field of the node's `CLUSTER INFO`.
     pub fn info(&self, node: usize, field: &str) -> Option<String> {
         Some(self.ask(node, &["CLUSTER", "INFO"])?.field(field)?.to_owned())
+    }
+
+    /// Each node in `witness`'s `CLUSTER VIEW`, by id. Empty if the witness is down.
+    pub fn members(&self, witness: usize) -> BTreeMap<String, Value> {
+        let view = self.ask(witness, &["CLUSTER", "VIEW"]);
+        let shards = view.iter().filter_map(|view| view.get("shards")?.items()).flatten();
+        let nodes = shards.filter_map(|shard| shard.get("nodes")?.items()).flatten();
+        nodes.filter_map(|node| Some((node.get("id")?.text()?.to_owned(), node.clone()))).collect()
+    }
+
+    /// Kills a node and empties its folder.
+    pub fn wipe(&mut self, node: usize) {
+        let node = &mut self.nodes[node];
+        node.kill();
+        fs::remove_dir_all(node.dir()).and_then(|()| fs::create_dir(node.dir())).unwrap();
     }
 
     /// Waits until all nodes agree on the slots, every copy is in sync, and the voters are chosen.
@@ -168,7 +199,9 @@ impl Router {
             let reply = client.call(command)?;
             self.clients.insert(port, client);
             let Some(moved) = reply.error().and_then(|error| error.strip_prefix("MOVED ")) else {
-                self.owners.insert(slot, port);
+                if reply.error().is_none() {
+                    self.owners.insert(slot, port);
+                }
                 return Ok(reply);
             };
             port = moved.rsplit(':').next().and_then(|port| port.parse().ok()).expect("a port");

@@ -8,6 +8,9 @@ use slotraft_tests::{Client, Server, Value, tools};
 const PARTS: [&str; 9] =
     ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
 
+/// No peer has these.
+const OUR_OWN: [&str; 2] = ["cluster|recover", "cluster|view"];
+
 fn resp3_client(server: &Server) -> Client {
     let mut client = server.client();
     assert_eq!(client.call(&["HELLO", "3"]).unwrap().error(), None);
@@ -52,7 +55,7 @@ fn every_command_is_declared_as_redis_declares_it() {
     peers.iter().rev().for_each(|peer| theirs.extend(entries(peer)));
     assert!(ours.contains_key("get") && ours.contains_key("config|get"));
     let mut report = String::new();
-    for (name, entry) in &ours {
+    for (name, entry) in ours.iter().filter(|(name, _)| !OUR_OWN.contains(&name.as_str())) {
         let Some(expected) = theirs.get(name) else {
             report += &format!("{name}: Redis has no such command\n");
             continue;
@@ -76,7 +79,8 @@ fn every_command_names_the_version_that_introduced_it() {
             client.call(&["COMMAND", "DOCS", name]).unwrap().get(name)?.get("since").cloned()
         });
         let expected = in_redis.or(in_valkey);
-        (found != expected).then(|| format!("{name}: {found:?}, but Redis has {expected:?}"))
+        (found != expected && !OUR_OWN.contains(&name.as_str()))
+            .then(|| format!("{name}: {found:?}, but Redis has {expected:?}"))
     }));
     assert!(differences.is_empty(), "{differences:#?}");
 }

@@ -1,187 +1,198 @@
-//! `CLUSTER MEET`. Raft groups cannot merge, so one node gives up its group of one and enters the other
-//! under a new Raft id, with the slots that it had claimed. Only a node that is alone and holds no keys
-//! does so. If both are, the one that was told to meet moves.
+//! `CLUSTER MEET`: one cluster dissolves, and the other takes in its nodes. `membership::merging` has
+//! the rules. The one that moves must hold no keys. If neither does it is the smaller, and of two lone
+//! nodes the one that was told to meet.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use slotraft_proto::slot::SlotSet;
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::greeting::{PATIENT, PROMPT, Request, Stranger, summons};
 use super::proposals::{ADMIN_PATIENCE, poll_until};
-use super::{AdminError, Cluster, IDENTITY_FILE};
-use crate::bus::{Connection, Hello};
-use crate::files::{self, stop_on_failure};
-use crate::ids::{ClusterId, NodeId, ShardId};
+use super::{AdminError, Cluster, serve};
+use crate::ids::ClusterId;
+use crate::membership::{Amendment, Destination, Objection};
 use crate::raft::{Group, Identity};
-use crate::topology::{Address, Change, Node};
+use crate::topology::{Address, Change, Node, Refusal, ShardRecord, Topology};
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Covers the other side's own waits for Raft.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Clusters that got in each other's way pause for a random time, whose limit doubles up to this.
+const LONGEST_PAUSE_MS: u64 = 320;
 
-#[derive(Serialize, Deserialize)]
-enum Request {
-    /// Answered with the node's cluster, and whether it is free to leave that.
-    Describe,
-    /// Come and join the node at this address.
-    Invite(Address),
-    /// Let me in. `reached_at` is how the applicant found you, for a node that lacks a host.
-    Admit { id: NodeId, node: Node, slots: SlotSet, reached_at: String },
-}
+type Description = Result<(ClusterId, Arc<Topology>), AdminError>;
 
 impl Cluster {
     pub(super) async fn merge_with(&self, address: &Address) -> Result<(), AdminError> {
-        let deadline = Instant::now() + ADMIN_PATIENCE;
-        loop {
-            match self.try_merge(address).await {
-                // Two nodes that were told to meet each other both back off, for different times.
-                Err(AdminError::Merging) if Instant::now() < deadline => {
-                    sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-                }
-                outcome => return outcome,
-            }
+        let card = self.greet_at(address).await?;
+        if card.identity.cluster == self.group().identity.cluster
+            && card.cluster_size > 0
+            && self.group().lists_me()
+        {
+            // The greeting has told each where the other is, which needs no quorum.
+            self.caught_up().await;
+            return Ok(());
         }
+        let (deadline, mut limit) = (Instant::now() + ADMIN_PATIENCE, 20);
+        while let Err(error) = self.try_merge(address).await {
+            let is_passing =
+                matches!(error, AdminError::Refused(Refusal::Membership(Objection::Merging)));
+            if !is_passing || Instant::now() >= deadline {
+                return Err(error);
+            }
+            sleep(Duration::from_millis(fastrand::u64(..limit))).await;
+            limit = LONGEST_PAUSE_MS.min(limit * 2);
+        }
+        self.commit(Amendment::Barrier.into()).await?;
+        self.caught_up().await;
+        Ok(())
     }
 
     async fn try_merge(&self, address: &Address) -> Result<(), AdminError> {
         let mut peer = Stranger::dial(address).await?;
-        let (cluster, is_free): (ClusterId, bool) = peer.call(&Request::Describe).await?;
-        if cluster == self.group().identity.cluster {
-            Ok(())
-        } else if self.is_free() {
-            self.join(peer).await
-        } else if is_free {
-            peer.call(&Request::Invite(self.address_for(&peer)?)).await?
-        } else {
-            Err(AdminError::CannotMerge)
+        let (other, theirs) = peer.call::<Description>(&Request::Describe, PROMPT).await??;
+        let (own, ours) = self.describe()?;
+        if own == other {
+            return Ok(());
         }
-    }
-
-    fn is_free(&self) -> bool {
-        let group = self.group();
-        group.identity.founder && group.topology().nodes.len() == 1 && !self.shard.holds_keys()
-    }
-
-    /// This node's address, with the host that `peer` sees if none is known.
-    fn address_for(&self, peer: &Stranger<'_>) -> Result<Address, AdminError> {
-        let known = self.group().topology().nodes.get(&self.me).map(|node| node.address.clone());
-        let mut address = known.unwrap_or_else(|| self.address.clone());
-        if address.host.is_empty() {
-            let local = peer
-                .connection
-                .writer
-                .local_addr()
-                .map_err(|error| unreachable(peer.address, &error))?;
-            address.host = local.ip().to_canonical().to_string();
-        }
-        Ok(address)
-    }
-
-    async fn join(&self, mut peer: Stranger<'_>) -> Result<(), AdminError> {
-        let _merging = self.merging.try_write().map_err(|_| AdminError::Merging)?;
-        let old = self.group();
-        let topology = old.topology();
-        let shard =
-            topology.shard_of(self.me).filter(|_| self.is_free()).ok_or(AdminError::Merging)?;
-        let (id, raft_id, slots) = (self.me, fastrand::u64(..), shard.slots.clone());
-        let node = Node { raft_id, address: self.address_for(&peer)? };
-        let admit = Request::Admit { id, node, slots, reached_at: peer.address.host.clone() };
-        let cluster = peer.call::<Result<ClusterId, AdminError>>(&admit).await??;
-
-        let identity = Identity { node: id, cluster, raft_id, founder: false };
-        old.shut_down().await;
-        stop_on_failure(
-            "storing the node's identity",
-            files::save_state(&self.dir.join(IDENTITY_FILE), &identity),
-        );
-        let group = stop_on_failure("starting Raft", Group::open(&self.dir, identity).await);
-        *self.group.lock() = Arc::new(group);
-        tracing::info!("Joined the cluster of {}:{}", peer.address.host, peer.address.port);
-
-        let in_office = || {
-            let (view, tenure) = (self.shard.view(), self.shard.tenure());
-            view.cluster == cluster
-                && !tenure.is_over()
-                && view.my_shard().is_some_and(|it| it.epoch == tenure.epoch())
+        let we_move_first = match (ours.nodes.len(), theirs.nodes.len()) {
+            (1, _) => true,
+            (our_size, their_size) => (our_size, own) < (their_size, other),
         };
-        poll_until(ADMIN_PATIENCE, in_office).await.then_some(()).ok_or(AdminError::NotReachedBack)
-    }
-
-    pub(super) async fn answer_stranger(&self, mut peer: Connection) -> io::Result<()> {
-        loop {
-            match timeout(ANSWER_TIMEOUT, peer.reader.receive()).await?? {
-                Request::Describe => {
-                    peer.send(&(self.group().identity.cluster, self.is_free())).await?
-                }
-                Request::Invite(address) => {
-                    peer.send(&async { self.join(Stranger::dial(&address).await?).await }.await)
-                        .await?;
-                }
-                Request::Admit { id, node, slots, reached_at } => {
-                    peer.send(&self.admit(id, node, slots, reached_at).await).await?;
-                }
+        for we_move in [we_move_first, !we_move_first] {
+            if we_move && !self.any_shard_holds_keys().await {
+                return self.join(&peer, &ours, &theirs).await;
+            } else if !we_move && !peer.call::<bool>(&Request::HoldsKeys, PATIENT).await? {
+                self.settle_host(local_host(&peer)).await?;
+                return peer.call(&Request::Invite(self.own_address()), PATIENT).await?;
             }
         }
+        Err(AdminError::BothHoldKeys)
     }
 
-    async fn admit(
-        &self,
-        id: NodeId,
-        node: Node,
-        slots: SlotSet,
-        host: String,
-    ) -> Result<ClusterId, AdminError> {
-        let _staying = self.merging.try_read().map_err(|_| AdminError::Merging)?;
+    pub(super) fn describe(&self) -> Description {
         let group = self.group();
-        // A copy of a member's folder would otherwise take its place, without its votes.
-        if id == self.me || self.detector.lock().has_heard(id) {
-            return Err(AdminError::DuplicateId(id));
+        let topology = group.topology();
+        if self.is_removed() {
+            Err(AdminError::Removed(group.identity.node))
+        } else if !group.lists_me() || topology.roll.leaving_for.is_some() {
+            Err(Objection::Merging.into())
+        } else {
+            Ok((group.identity.cluster, topology))
         }
-        if group.topology().nodes.get(&self.me).is_some_and(|me| me.address.host.is_empty()) {
-            self.commit(Change::SetAddress {
-                node: self.me,
-                address: Address { host, ..self.address },
-            })
-            .await?;
+    }
+
+    /// A shard that owns slots and cannot be asked is taken to hold some.
+    pub(super) async fn any_shard_holds_keys(&self) -> bool {
+        let (me, topology) = (self.id(), self.group().topology());
+        let holds = async |shard: &ShardRecord| {
+            if shard.primary == me {
+                return self.holds_keys().await;
+            }
+            let answer = timeout(PROMPT, self.ask(shard.primary, &serve::Request::HoldsKeys)).await;
+            answer.ok().and_then(Result::ok).unwrap_or(!shard.slots.is_empty())
+        };
+        join_all(topology.shards.values().map(holds)).await.contains(&true)
+    }
+
+    pub(super) async fn accept_invitation(&self, address: &Address) -> Result<(), AdminError> {
+        let mut peer = Stranger::dial(address).await?;
+        let (other, theirs) = peer.call::<Description>(&Request::Describe, PROMPT).await??;
+        let (own, ours) = self.describe()?;
+        if own == other { Ok(()) } else { self.join(&peer, &ours, &theirs).await }
+    }
+
+    /// Dissolves this cluster, and waits while its leader sees the rest through. A key that is written
+    /// meanwhile moves with its shard.
+    async fn join(
+        &self,
+        peer: &Stranger<'_>,
+        ours: &Topology,
+        theirs: &Topology,
+    ) -> Result<(), AdminError> {
+        if let Err(objection) = theirs.check_disjoint(ours) {
+            // One description may be from before a merge of the two, and the other from after it.
+            let is_merged = |(id, node): (_, &Node)| {
+                theirs.nodes.get(id).is_some_and(|known| known.raft_id == node.raft_id)
+                    && (theirs.roll.awaited.contains(id) || ours.roll.awaited.contains(id))
+            };
+            return Err(if ours.nodes.iter().any(is_merged) {
+                Objection::Merging
+            } else {
+                objection
+            }
+            .into());
         }
-        self.commit(Change::AddNode { id, node, shard: ShardId::random(), slots }).await?;
-        Ok(group.identity.cluster)
+        self.settle_host(local_host(peer)).await?;
+        let into = Destination { address: peer.address.clone(), round: theirs.roll.round };
+        let dissolve = Amendment::Dissolve { round: ours.roll.round, into };
+        let (old, index) = self.insist(&dissolve.into(), ADMIN_PATIENCE).await?;
+        let has_resumed = || {
+            let applied = old.applied.borrow();
+            applied.index >= index && applied.topology.roll.leaving_for.is_none()
+        };
+        let has_moved = || !Arc::ptr_eq(&old, &self.group());
+        if !poll_until(ADMIN_PATIENCE, || has_resumed() || has_moved()).await {
+            Err(AdminError::MergeUnfinished)
+        } else if !has_moved() {
+            Err(Objection::Merging.into())
+        } else if poll_until(ADMIN_PATIENCE, || self.group().lists_me()).await {
+            Ok(())
+        } else {
+            Err(AdminError::NotReachedBack)
+        }
+    }
+
+    /// A node that lacks a host takes this one.
+    async fn settle_host(&self, host: String) -> Result<(), AdminError> {
+        let (node, mut address) = (self.id(), self.own_address());
+        if address.host.is_empty() {
+            address.host = host;
+        }
+        match self.group().topology().nodes.get(&node) {
+            Some(listed) if listed.address != address => {
+                self.commit(Change::SetAddress { node, address }).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For the leader of a dissolved group: one try at learning its fate.
+    pub(super) async fn hand_in(&self, group: &Group, topology: &Topology) {
+        let Some(Destination { address, .. }) = &topology.roll.leaving_for else { return };
+        let (asker, reached_at) = (group.identity, address.host.clone());
+        let request = Request::Absorb { group: topology.clone().into(), asker, reached_at };
+        let outcome: Result<Option<Identity>, AdminError> =
+            async { Stranger::dial(address).await?.call(&request, PATIENT).await? }.await;
+        match outcome {
+            Ok(Some(summons)) => self.obey(summons).await,
+            Ok(None) => {
+                drop(group.propose(Amendment::Resume { round: topology.roll.round }.into()).await)
+            }
+            Err(error) => tracing::debug!("Cannot join the other cluster yet: {error}"),
+        }
+    }
+
+    /// Returns the asker's summons, or `None` if the request has failed for good.
+    pub(super) async fn absorb(
+        &self,
+        other: Box<Topology>,
+        asker: &Identity,
+        reached_at: String,
+    ) -> Result<Option<Identity>, AdminError> {
+        let Some(Destination { round, .. }) = other.roll.leaving_for else { return Ok(None) };
+        let topology = self.group().topology();
+        if topology.roll.round == round {
+            self.settle_host(reached_at).await?;
+        }
+        let absorb = Amendment::Absorb { round, group: other };
+        let (group, index) = self.insist(&absorb.into(), ADMIN_PATIENCE).await?;
+        let is_applied = || group.applied.borrow().index >= index;
+        poll_until(ADMIN_PATIENCE, || is_applied() || group.has_left()).await;
+        if is_applied() { Ok(summons(&group, asker)) } else { Err(Objection::Merging.into()) }
     }
 }
 
-struct Stranger<'a> {
-    address: &'a Address,
-    connection: Connection,
-}
-
-impl<'a> Stranger<'a> {
-    async fn dial(address: &'a Address) -> Result<Stranger<'a>, AdminError> {
-        let connection =
-            within(DIAL_TIMEOUT, address, Connection::dial(address, Hello::Stranger)).await?;
-        Ok(Stranger { address, connection })
-    }
-
-    async fn call<T: serde::de::DeserializeOwned>(
-        &mut self,
-        request: &Request,
-    ) -> Result<T, AdminError> {
-        within(ANSWER_TIMEOUT, self.address, self.connection.call(request)).await
-    }
-}
-
-/// Awaits an exchange with the node at `address`, and names that node if it fails.
-pub(super) async fn within<T>(
-    patience: Duration,
-    address: &Address,
-    exchange: impl Future<Output = io::Result<T>>,
-) -> Result<T, AdminError> {
-    let outcome = timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
-    outcome.map_err(|error| unreachable(address, &error))
-}
-
-fn unreachable(address: &Address, error: &io::Error) -> AdminError {
-    AdminError::Unreachable(format!("{}:{}: {error}", address.host, address.bus_port))
+/// This node's host, as `peer` sees it.
+fn local_host(peer: &Stranger<'_>) -> String {
+    super::search::local_host(&peer.connection).unwrap_or_default()
 }

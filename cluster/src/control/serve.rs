@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use super::Cluster;
 use crate::bus::{Connection, Hello, Purpose, is_same_machine};
 use crate::ids::NodeId;
+use crate::raft::Group;
 use crate::replication::Event;
 use crate::topology::Change;
 
@@ -31,14 +33,23 @@ pub(super) enum Request {
     Propose(Change),
     /// To the sender's primary.
     HandOver,
+    HoldsKeys,
+    /// Before a recovery.
+    Survey,
 }
 
 impl Cluster {
     pub(super) async fn dial(&self, to: NodeId, purpose: Purpose) -> io::Result<Connection> {
-        let group = self.group();
-        let (cluster, topology) = (group.identity.cluster, group.topology());
-        let node = topology.nodes.get(&to).ok_or(io::ErrorKind::NotFound)?;
-        Connection::dial(&node.address, Hello::Member { cluster, from: self.me, to, purpose }).await
+        self.group().directory.dial(to, None, purpose).await
+    }
+
+    /// It has no timeout of its own.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        to: NodeId,
+        request: &Request,
+    ) -> io::Result<T> {
+        self.dial(to, Purpose::Requests).await?.call(request).await
     }
 
     pub(super) async fn accept_peers(self: Arc<Self>, listener: TcpListener) {
@@ -66,9 +77,10 @@ impl Cluster {
             // Nothing that it sends is decoded.
             return timeout(HELLO_TIMEOUT, peer.refuse(PROTECTED)).await?;
         }
+        let group = self.group();
         let admit = |hello| match hello {
             Hello::Member { cluster, to, .. }
-                if (cluster, to) != (self.group().identity.cluster, self.me) =>
+                if (cluster, to) != (group.identity.cluster, group.identity.node) =>
             {
                 Err("that address now belongs to another node or cluster".to_owned())
             }
@@ -80,10 +92,12 @@ impl Cluster {
             return self.answer_stranger(peer).await;
         };
         match purpose {
-            Purpose::Heartbeats => self.receive_heartbeats(from, peer).await.map(drop),
-            Purpose::Raft => self.answer_raft(peer).await.map(drop),
+            Purpose::Heartbeats => self.receive_heartbeats(&group, from, peer).await,
+            Purpose::Raft => answer_raft(&group, peer).await.map(drop),
             Purpose::Requests => match timeout(HELLO_TIMEOUT, peer.reader.receive()).await?? {
                 Request::Propose(change) => peer.send(&self.decide(change).await).await,
+                Request::HoldsKeys => peer.send(&self.holds_keys().await).await,
+                Request::Survey => peer.send(&self.testify(&group)).await,
                 Request::HandOver => {
                     self.shard.step(Event::HandOver(from));
                     peer.send(&()).await
@@ -95,12 +109,11 @@ impl Cluster {
             }
         }
     }
+}
 
-    async fn answer_raft(&self, mut peer: Connection) -> io::Result<Infallible> {
-        let group = self.group();
-        loop {
-            let request = timeout(IDLE_TIMEOUT, peer.reader.receive()).await??;
-            group.answer(request, &mut peer).await?;
-        }
+async fn answer_raft(group: &Group, mut peer: Connection) -> io::Result<Infallible> {
+    loop {
+        let request = timeout(IDLE_TIMEOUT, peer.reader.receive()).await??;
+        group.answer(request, &mut peer).await?;
     }
 }

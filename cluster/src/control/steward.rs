@@ -1,17 +1,20 @@
-//! Keeping the Raft group in step with the topology: who is a learner, who votes, and who leads.
+//! The Raft leader's chores: keeping the group in step with the topology (who is a learner, who votes,
+//! who leads), calling in the nodes that it awaits, and making the [`repairs`] that are due.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::Cluster;
 use super::proposals::poll_until;
 use crate::ids::NodeId;
+use crate::membership::{Amendment, Health, Repair, choose_voters, repairs};
 use crate::raft::{Group, Member, Roster};
-use crate::topology::{Address, Change, RaftId, Topology};
+use crate::topology::{Change, Topology};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A change of members never ends without a quorum.
@@ -19,21 +22,61 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the group is left alone before its leadership moves for mere preference.
 const CALM: Duration = Duration::from_millis(500);
 const STEP_ASIDE_PATIENCE: Duration = Duration::from_secs(1);
-const MAX_VOTERS: usize = 5;
+/// How long a voter is down before its vote goes to another node.
+const VOTER_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What a leader keeps from one round to the next.
+#[derive(Default)]
+struct Steward {
+    down_since: BTreeMap<NodeId, Instant>,
+    /// Each with when its cause was first seen.
+    repairs: Vec<(Repair, Instant)>,
+    errand: Option<JoinHandle<()>>,
+}
+
+impl Steward {
+    fn observe(&mut self, health: &Health, repairs: Vec<Repair>) {
+        let now = Instant::now();
+        let since = |node: &NodeId| (*node, self.down_since.get(node).copied().unwrap_or(now));
+        self.down_since = health.failed.nodes.iter().map(since).collect();
+        let since = |repair: Repair| {
+            let earlier = self.repairs.iter().find(|(earlier, _)| *earlier == repair);
+            (repair, earlier.map_or(now, |&(_, since)| since))
+        };
+        self.repairs = repairs.into_iter().map(since).collect();
+    }
+
+    fn dead(&self) -> BTreeSet<NodeId> {
+        let dead = self.down_since.iter().filter(|(_, since)| since.elapsed() > VOTER_PATIENCE);
+        dead.map(|(&node, _)| node).collect()
+    }
+
+    fn due(&self) -> Option<&Repair> {
+        let due = self.repairs.iter().find(|(repair, since)| since.elapsed() >= repair.patience);
+        due.map(|(repair, _)| repair)
+    }
+}
 
 impl Cluster {
     pub(super) async fn keep_group(self: Arc<Self>) {
-        let mut calm_since = Instant::now();
+        let (mut steward, mut calm_since) = (Steward::default(), Instant::now());
         loop {
             let group = self.group();
             let mut updates = group.applied.clone();
             let topology = updates.borrow_and_update().topology.clone();
-            self.correct_address(&topology).await;
-            let step = self.tend(&group, &topology, calm_since.elapsed() > CALM);
-            match timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|late| Err(late.into())) {
-                Ok(true) => {}
-                Ok(false) => calm_since = Instant::now(),
-                Err(error) => tracing::debug!("Could not change the Raft group: {error}"),
+            if let Some(roster) = group.roster() {
+                if steward.errand.as_ref().is_none_or(JoinHandle::is_finished) {
+                    steward.errand = self.start_errand(&group, &topology);
+                }
+                let calm = calm_since.elapsed() > CALM;
+                let step = self.tend(&group, roster, &topology, &mut steward, calm);
+                match timeout(STEP_TIMEOUT, step).await.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(true) => {}
+                    Ok(false) => calm_since = Instant::now(),
+                    Err(error) => tracing::debug!("Could not change the Raft group: {error}"),
+                }
+            } else {
+                (steward, calm_since) = (Steward::default(), Instant::now());
             }
             tokio::select! {
                 () = tokio::time::sleep(INTERVAL) => {}
@@ -42,73 +85,101 @@ impl Cluster {
         }
     }
 
-    async fn correct_address(&self, topology: &Topology) {
-        let Some(known) = topology.nodes.get(&self.me).map(|node| &node.address) else { return };
-        let host = if self.address.host.is_empty() { &known.host } else { &self.address.host };
-        let address = Address { host: host.clone(), ..self.address };
-        if address != *known {
-            let _ = self.commit(Change::SetAddress { node: self.me, address }).await;
+    /// Calls to other groups, which may take long, run beside the chores.
+    fn start_errand(
+        self: &Arc<Self>,
+        group: &Arc<Group>,
+        topology: &Arc<Topology>,
+    ) -> Option<JoinHandle<()>> {
+        let (cluster, group, topology) = (self.clone(), group.clone(), topology.clone());
+        if topology.roll.leaving_for.is_some() {
+            Some(tokio::spawn(async move { cluster.hand_in(&group, &topology).await }))
+        } else if !topology.roll.awaited.is_empty() {
+            Some(tokio::spawn(async move { cluster.summon_awaited(&group, &topology).await }))
+        } else {
+            None
         }
     }
 
-    /// Takes one step, if this node leads. Returns whether it leads and had nothing to do.
-    async fn tend(&self, group: &Group, topology: &Topology, calm: bool) -> io::Result<bool> {
-        let Some(roster) = group.roster() else { return Ok(false) };
-        let nodes = topology.nodes.iter();
-        let members =
-            nodes.map(|(&id, node)| (node.raft_id, Member { id, address: node.address.clone() }));
-        let mut members = BTreeMap::from_iter(members);
-        let learners = &roster.members - &roster.voters;
-        let gone = BTreeSet::from_iter(learners.into_iter().filter(|id| !members.contains_key(id)));
-        members.retain(|id, _| !roster.members.contains(id));
+    /// Takes one step. Returns whether there was nothing to do.
+    async fn tend(
+        &self,
+        group: &Group,
+        roster: Roster,
+        topology: &Topology,
+        steward: &mut Steward,
+        calm: bool,
+    ) -> io::Result<bool> {
+        let (me, health) = (group.identity.node, self.health());
+        steward.observe(&health, repairs(topology, &health, self.shard.tuning().node_timeout));
+        let raft_id = |node: &NodeId| topology.nodes.get(node).map(|node| node.raft_id);
+        let new = topology.nodes.iter().filter(|(_, it)| !roster.members.contains_key(&it.raft_id));
+        let new =
+            new.map(|(&id, node)| (node.raft_id, Member { id, address: node.address.clone() }));
+        let new = BTreeMap::from_iter(new);
+        let gone = roster.members.iter().filter(|&(&id, node)| raft_id(node) != Some(id));
+        let gone = &BTreeSet::from_iter(gone.map(|(&id, _)| id)) - &roster.voters;
+        let awaited = &topology.roll.awaited;
+        let arrived =
+            BTreeSet::from_iter(awaited.iter().copied().filter(|it| health.up.contains_key(it)));
 
-        let fit = self.fit_nodes(topology, &roster);
-        let voters = choose_voters(topology, &roster.voters, &fit);
+        let is_current =
+            |node: &NodeId| raft_id(node).is_some_and(|it| roster.current.contains(&it));
+        let fit =
+            health.up.keys().copied().filter(|node| is_current(node) && !awaited.contains(node));
+        let fit = BTreeSet::from_iter(fit);
+        let current = BTreeSet::from_iter(roster.voters.iter().map(|id| roster.members[id]));
+        let voters = choose_voters(topology, &current, &fit, &steward.dead());
+
         let leads_data = |node: NodeId| {
             topology.shard_of(node).is_some_and(|it| it.primary == node && !it.slots.is_empty())
         };
-        let other_voters = fit
-            .iter()
-            .filter(|&&node| node != self.me && voters.contains(&topology.nodes[&node].raft_id));
         // One crash should not cost two elections, so a replica is the better leader.
-        let successor = other_voters.min_by_key(|&&node| leads_data(node));
+        let others = current.intersection(&fit).filter(|&&node| node != me);
+        let successor = others.min_by_key(|&&node| leads_data(node));
         let condition = self.heartbeat.borrow().condition;
         // openraft lets a leader that has lost its vote go on leading.
-        let must_go =
-            condition.retiring || condition.disk_hung || !voters.contains(&group.identity.raft_id);
-        let successor = successor
-            .filter(|&&node| must_go || (calm && leads_data(self.me) && !leads_data(node)));
+        let must_go = condition.retiring || condition.disk_hung || !current.contains(&me);
+        let successor =
+            successor.filter(|&&node| must_go || (calm && leads_data(me) && !leads_data(node)));
+        let successor = successor.and_then(raft_id);
 
+        let propose = async |change: Change| {
+            let outcome = group.propose(change).await;
+            outcome.map(drop).map_err(|error| io::Error::other(format!("{error:?}")))
+        };
         if let Some(node) = successor.filter(|_| condition.disk_hung) {
             // Every other step would wait for the disk.
-            group.pass_leadership(topology.nodes[node].raft_id).await?;
+            group.pass_leadership(node).await?;
         } else if roster.changing {
             group.set_voters(roster.voters).await?;
-        } else if !members.is_empty() {
-            group.add_learners(members).await?;
-        } else if voters != roster.voters {
-            group.set_voters(voters).await?;
+        } else if !new.is_empty() {
+            group.add_learners(new).await?;
+        } else if topology.roll.leaving_for.is_some() {
+            return Ok(true);
+        } else if !arrived.is_empty() {
+            propose(Amendment::Arrived(arrived).into()).await?;
+        } else if voters != current {
+            group.set_voters(voters.iter().filter_map(raft_id).collect()).await?;
+        } else if let Some(node) = successor {
+            group.pass_leadership(node).await?;
+        } else if !group.lists_me() {
+            return Ok(true);
         } else if !gone.is_empty() {
             group.remove_learners(gone).await?;
-        } else if let Some(node) = successor {
-            group.pass_leadership(topology.nodes[node].raft_id).await?;
+        } else if let Some(Repair { change, reason, .. }) = steward.due() {
+            propose(change.clone()).await?;
+            tracing::warn!("{reason}: {change:?}");
         } else {
             return Ok(true);
         }
         Ok(false)
     }
 
-    /// The nodes that are up, staying, and have the whole Raft log.
-    fn fit_nodes(&self, topology: &Topology, roster: &Roster) -> BTreeSet<NodeId> {
-        let detector = self.detector.lock();
-        let is_up = |node| {
-            detector.alive(node).is_some_and(|it| !it.condition.retiring && !it.condition.disk_hung)
-        };
-        let fit = topology
-            .nodes
-            .iter()
-            .filter(|&(&id, node)| is_up(id) && roster.current.contains(&node.raft_id));
-        fit.map(|(&id, _)| id).collect()
+    fn health(&self) -> Health {
+        let (failed, detector) = (self.shard.view().failed.clone(), self.detector.lock());
+        let up = detector.living().map(|(node, heartbeat)| (node, heartbeat.condition));
+        Health { up: up.filter(|(_, it)| !it.retiring && !it.disk_hung).collect(), failed }
     }
 
     /// For a retired node: waits until the group no longer depends on it, if it need not.
@@ -116,7 +187,7 @@ impl Cluster {
         let free = || {
             let (view, detector) = (self.shard.view(), self.detector.lock());
             let stays = |&node: &NodeId| {
-                node != self.me && detector.alive(node).is_some_and(|it| !it.condition.retiring)
+                node != view.me && detector.alive(node).is_some_and(|it| !it.condition.retiring)
             };
             let can_pass_on = match view.voters.len() {
                 1 => {
@@ -126,68 +197,8 @@ impl Cluster {
                     view.voters.iter().filter(|node| stays(node)).count() >= voters.div_ceil(2)
                 }
             };
-            !can_pass_on || view.raft_leader.is_some_and(|leader| leader != self.me)
+            !can_pass_on || view.raft_leader.is_some_and(|leader| leader != view.me)
         };
         poll_until(STEP_ASIDE_PATIENCE, free).await;
-    }
-}
-
-/// One, three or five voters, on as many hosts as possible. A voter is never dropped for being down.
-fn choose_voters(
-    topology: &Topology,
-    current: &BTreeSet<RaftId>,
-    fit: &BTreeSet<NodeId>,
-) -> BTreeSet<RaftId> {
-    // Two voters would fail if either did. So of two nodes one votes: the one that serves the data.
-    if let (2, [shard]) = (topology.nodes.len(), &Vec::from_iter(topology.shards.values())[..])
-        && fit.contains(&shard.primary)
-    {
-        return BTreeSet::from([topology.nodes[&shard.primary].raft_id]);
-    }
-    let mut voters =
-        Vec::from_iter(topology.nodes.values().filter(|node| current.contains(&node.raft_id)));
-    let mut spare = Vec::from_iter(
-        fit.iter().map(|node| &topology.nodes[node]).filter(|node| !voters.contains(node)),
-    );
-    if voters.len() < current.len() {
-        return current.clone();
-    }
-    while voters.len() + 2 <= MAX_VOTERS && spare.len() >= 2 {
-        for _ in 0..2 {
-            let crowding = |index: &usize| {
-                voters.iter().filter(|it| it.address.host == spare[*index].address.host).count()
-            };
-            let best = (0..spare.len()).min_by_key(crowding).expect("two are spare");
-            voters.push(spare.swap_remove(best));
-        }
-    }
-    voters.iter().map(|node| node.raft_id).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ids::ShardId;
-    use crate::topology::Node;
-
-    #[test]
-    fn voters_are_odd_in_number_and_spread_over_hosts() {
-        let (mut topology, mut counts) = (Topology::default(), vec![]);
-        let mut voters = BTreeSet::new();
-        for (host, number) in ["a", "a", "a", "a", "a", "b", "c"].into_iter().zip(0u8..) {
-            let node = Node {
-                raft_id: number.into(),
-                address: Address { host: host.into(), ..Address::default() },
-            };
-            let (id, shard) = (NodeId([number; 20]), ShardId([number; 20]));
-            topology
-                .apply(&Change::AddNode { id, node, shard, slots: Default::default() })
-                .unwrap();
-            voters =
-                choose_voters(&topology, &[0].into(), &topology.nodes.keys().copied().collect());
-            counts.push(voters.len());
-        }
-        assert_eq!(counts, [1, 1, 3, 3, 5, 5, 5]);
-        assert!(voters.is_superset(&[0, 5, 6].into()));
     }
 }

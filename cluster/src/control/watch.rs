@@ -1,33 +1,33 @@
-//! The loop that exchanges heartbeats, and tells the shard what Raft and the detector have found.
+//! The loop that tells the shard what Raft and the detector have found.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use tokio::task::AbortHandle;
-use tokio::time::{MissedTickBehavior, sleep, timeout};
+use tokio::time::MissedTickBehavior;
 
 use super::Cluster;
-use crate::bus::{Connection, Purpose};
 use crate::clock::Moment;
 use crate::detector::Heartbeat;
 use crate::files::stop_on_failure;
-use crate::ids::NodeId;
+use crate::ids::{ClusterId, NodeId};
 use crate::moves::Plan;
 use crate::raft::{Applied, Group};
-use crate::replication::{BEAT, Condition, Event, TICK};
+use crate::replication::{Condition, Event, TICK};
 use crate::route::View;
-
-const REDIAL: Duration = Duration::from_millis(20);
-/// A peer that is silent is dialled anew this often, since TCP's own retries back off for minutes.
-const SILENT_REDIAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Watch {
+    /// The Raft entry that `senders` were chosen at.
+    chosen_at: Option<(ClusterId, u64)>,
     senders: BTreeMap<NodeId, AbortHandle>,
     plan: Arc<Plan>,
+}
+
+impl Watch {
+    fn keep_senders(&mut self, wanted: impl Fn(&NodeId) -> bool) {
+        self.senders.extract_if(.., |node, _| !wanted(node)).for_each(|(_, task)| task.abort());
+    }
 }
 
 impl Cluster {
@@ -40,14 +40,13 @@ impl Cluster {
             group.pace_elections();
             let mut updates = group.applied.clone();
             let applied = updates.borrow_and_update().clone();
-            // A node that has just joined replays the group's past, in which it did not exist.
-            if applied
-                .topology
-                .nodes
-                .get(&self.me)
-                .is_some_and(|me| me.raft_id == group.identity.raft_id)
-            {
+            if group.lists_me() {
                 self.review(&mut watch, &group, applied);
+            } else {
+                watch.keep_senders(|_| false);
+                if applied.topology.has_removed(&group.identity) {
+                    self.accept_removal(&group);
+                }
             }
             tokio::select! {
                 _ = ticks.tick() => {}
@@ -59,24 +58,34 @@ impl Cluster {
     fn review(self: &Arc<Self>, watch: &mut Watch, group: &Group, applied: Applied) {
         let Applied { index: applied_index, topology, voters } = applied;
         let (old, tuning, now) = (self.shard.view(), self.shard.tuning(), Moment::now());
-        let record = topology.shard_of(self.me).expect("every node is in a shard");
+        let (me, cluster) = (group.identity.node, group.identity.cluster);
+        let Some(record) = topology.shard_of(me) else { return };
 
         let mut detector = self.detector.lock();
-        detector.watch(&topology, &voters, now);
-        detector.heard(self.me, self.heartbeat.borrow().clone(), now);
+        let earlier = watch.chosen_at.replace((cluster, applied_index));
+        if earlier != watch.chosen_at {
+            detector.watch(&topology, &voters, now);
+            let watched = BTreeSet::from_iter(detector.watched());
+            watch.keep_senders(|node| old.cluster == cluster && watched.contains(node));
+            for node in watched {
+                let start = || tokio::spawn(self.clone().send_heartbeats(node)).abort_handle();
+                watch.senders.entry(node).or_insert_with(start);
+            }
+        }
+        detector.heard(me, self.heartbeat.borrow().clone(), now);
         detector.review(&topology, tuning.node_timeout, now);
-        let offset = |&node| Some((node, detector.alive(node)?.condition.log.position.offset));
+        let offsets = detector.living().map(|(node, it)| (node, it.condition.log.position.offset));
         let view = View {
-            me: self.me,
-            cluster: group.identity.cluster,
+            me,
+            cluster,
             topology: topology.clone(),
             raft_leader: group.leader(),
             suspected: detector.suspicions().clone(),
             failed: detector.verdict(&voters),
-            offsets: topology.nodes.keys().filter_map(offset).collect(),
+            offsets: offsets.collect(),
             voters,
         };
-        let (observation, watched) = (detector.observe(record), Vec::from_iter(detector.watched()));
+        let observation = detector.observe(record);
         drop(detector);
 
         let (suspicions, covered) =
@@ -90,7 +99,7 @@ impl Cluster {
             self.shard.step(Event::Record(record.clone()));
         }
         if !watch.plan.is_for(&topology, covered) {
-            watch.plan = Arc::new(Plan::new(self.me, topology.clone(), covered));
+            watch.plan = Arc::new(Plan::new(me, topology.clone(), covered));
             self.shard.set_plan(watch.plan.clone());
         }
         self.shard.step(Event::Tick(observation));
@@ -99,15 +108,6 @@ impl Cluster {
             suspicions,
             applied_index,
         });
-
-        watch
-            .senders
-            .extract_if(.., |node, _| !watched.contains(node))
-            .for_each(|(_, task)| task.abort());
-        for node in watched {
-            let start = || tokio::spawn(self.clone().send_heartbeats(node)).abort_handle();
-            watch.senders.entry(node).or_insert_with(start);
-        }
     }
 
     /// Sends the heartbeat at once if it has news. A log that has merely grown is none.
@@ -116,48 +116,6 @@ impl Cluster {
             old.condition = Condition { log: new.condition.log, ..old.condition };
             std::mem::replace(old, new) != *old
         });
-    }
-
-    async fn send_heartbeats(self: Arc<Self>, to: NodeId) {
-        loop {
-            match timeout(SILENT_REDIAL, self.dial(to, Purpose::Heartbeats)).await {
-                // Dialled again at once when it closes, which is how a crash is noticed in a moment.
-                Ok(Ok(connection)) => drop(self.keep_sending(to, connection).await),
-                Ok(Err(error)) => {
-                    if error.kind() == io::ErrorKind::ConnectionRefused {
-                        self.detector.lock().refused(to);
-                    }
-                    tracing::trace!("Cannot reach {to}: {error}");
-                    sleep(REDIAL).await;
-                }
-                Err(_) => {}
-            }
-        }
-    }
-
-    async fn keep_sending(&self, to: NodeId, mut connection: Connection) -> io::Result<()> {
-        let (mut heartbeats, opened) = (self.heartbeat.subscribe(), Instant::now());
-        while opened.elapsed() < SILENT_REDIAL || self.detector.lock().alive(to).is_some() {
-            let heartbeat = heartbeats.borrow_and_update().clone();
-            timeout(SILENT_REDIAL, connection.send(&heartbeat)).await??;
-            tokio::select! {
-                () = sleep(BEAT) => {}
-                _ = heartbeats.changed() => {}
-                closed = connection.reader.receive::<()>() => return closed,
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn receive_heartbeats(
-        &self,
-        from: NodeId,
-        mut peer: Connection,
-    ) -> io::Result<Infallible> {
-        loop {
-            let heartbeat = timeout(SILENT_REDIAL * 5, peer.reader.receive()).await??;
-            self.detector.lock().heard(from, heartbeat, Moment::now());
-        }
     }
 }
 
@@ -169,7 +127,8 @@ fn log_changes(old: &View, new: &View) {
     for node in new.suspected.nodes.difference(&old.suspected.nodes) {
         tracing::warn!("+sdown: node {} does not answer", name(node));
     }
-    for node in old.suspected.nodes.difference(&new.suspected.nodes) {
+    let cleared = old.suspected.nodes.difference(&new.suspected.nodes);
+    for node in cleared.filter(|node| new.offsets.contains_key(node)) {
         tracing::info!("-sdown: node {} answers again", name(node));
     }
     for shard in new.topology.shards.values().filter(|it| new.has_failed(it) && !old.has_failed(it))

@@ -2,6 +2,7 @@
 //!
 //! Data never passes through here: the group commits only who owns what, a few entries per failover.
 
+mod directory;
 mod log_store;
 mod network;
 mod state_machine;
@@ -17,6 +18,7 @@ use std::{fmt, io};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, RaftError};
+use openraft::type_config::alias::LogIdOf;
 use openraft::{ChangeMembers, Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -24,8 +26,8 @@ use tokio::sync::watch;
 use crate::files;
 use crate::ids::{ClusterId, NodeId};
 use crate::topology::{Address, Change, RaftId, Refusal, Topology};
+pub use directory::{Directory, Sighting};
 use log_store::LogStore;
-use network::Network;
 use state_machine::StateMachine;
 
 openraft::declare_raft_types!(
@@ -55,8 +57,32 @@ pub struct Identity {
     pub node: NodeId,
     pub cluster: ClusterId,
     pub raft_id: RaftId,
+    /// The group's, when the node entered it.
+    pub generation: u64,
     /// Whether it starts the group, rather than waiting to hear from it.
     pub founder: bool,
+}
+
+impl Identity {
+    /// For the first node of a new group.
+    pub fn founding(node: NodeId, raft_id: RaftId, generation: u64) -> Identity {
+        Identity { node, cluster: ClusterId::random(), raft_id, generation, founder: true }
+    }
+}
+
+/// The voters that a node's log names last, whether or not that is committed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Electorate {
+    /// First, so that the greater electorate is the later.
+    since: Option<LogIdOf<Types>>,
+    /// Two during a change of voters.
+    sets: Vec<BTreeSet<NodeId>>,
+}
+
+impl Electorate {
+    pub fn has_majority(&self, is_up: impl Fn(&NodeId) -> bool) -> bool {
+        self.sets.iter().all(|set| set.iter().filter(|node| is_up(node)).count() > set.len() / 2)
+    }
 }
 
 /// The state that this node has applied.
@@ -78,7 +104,7 @@ pub enum ProposalError {
 
 /// The group's members as its leader sees them.
 pub struct Roster {
-    pub members: BTreeSet<RaftId>,
+    pub members: BTreeMap<RaftId, NodeId>,
     /// During a change of voters, those that it leads to.
     pub voters: BTreeSet<RaftId>,
     pub changing: bool,
@@ -89,6 +115,9 @@ pub struct Roster {
 pub struct Group {
     pub identity: Identity,
     pub applied: watch::Receiver<Applied>,
+    pub directory: Directory,
+    /// Set once this node knows that it was removed, or has begun to move to another group.
+    has_left: AtomicBool,
     raft: openraft::Raft<Types, StateMachine>,
     log: LogStore,
     may_campaign: AtomicBool,
@@ -113,13 +142,14 @@ fn config() -> Config {
 impl Group {
     /// Starts this node's part of the group, and deletes the files of any group that it was in before.
     pub async fn open(dir: &Path, identity: Identity) -> io::Result<Group> {
-        let stem = format!("raft-{:016x}", identity.raft_id);
+        let stem = format!("raft-{}", identity.cluster);
         files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
         let log = LogStore::open(dir.join(format!("{stem}.log")))?;
         let (machine, applied) =
             StateMachine::open(dir.join(format!("{stem}.snapshot")), log.clone())?;
-        let network = Network { identity, applied: applied.clone() };
+        let directory = Directory::new(identity, applied.clone());
         let config = Arc::new(config().validate().map_err(io::Error::other)?);
+        let network = directory.clone();
         let raft = openraft::Raft::new(identity.raft_id, config, network, log.clone(), machine);
         let raft = raft.await.map_err(io::Error::other)?;
         if identity.founder && !raft.is_initialized().await.map_err(io::Error::other)? {
@@ -128,12 +158,47 @@ impl Group {
                 .await
                 .map_err(io::Error::other)?;
         }
-        Ok(Group { identity, applied, raft, log, may_campaign: true.into() })
+        let (has_left, may_campaign) = (false.into(), true.into());
+        Ok(Group { identity, applied, directory, has_left, raft, log, may_campaign })
     }
 
     pub async fn shut_down(&self) {
+        self.leave();
         let _ = self.raft.shutdown().await;
+        self.synced().await;
+    }
+
+    pub async fn synced(&self) {
         self.log.synced().await;
+    }
+
+    /// Returns whether that is news. Raft runs on, since the node's vote may be needed to remove it.
+    pub fn leave(&self) -> bool {
+        !self.has_left.swap(true, Relaxed)
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.has_left.load(Relaxed)
+    }
+
+    /// False while a node that has just joined replays the group's past, and once it is out.
+    pub fn lists_me(&self) -> bool {
+        let Identity { node, raft_id, .. } = self.identity;
+        !self.has_left() && self.topology().nodes.get(&node).is_some_and(|it| it.raft_id == raft_id)
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.identity.generation.max(self.topology().roll.generation)
+    }
+
+    pub fn electorate(&self) -> Electorate {
+        let metrics = self.raft.server_metrics();
+        let members = metrics.borrow_watched().membership_config.clone();
+        let nodes = |set: &BTreeSet<RaftId>| {
+            set.iter().filter_map(|id| Some(members.get_node(id)?.id)).collect()
+        };
+        let sets = members.get_joint_config().iter().map(nodes).collect();
+        Electorate { since: *members.log_id(), sets }
     }
 
     /// Call often. On a disk that is slower than the election timeout, each campaign would otherwise be
@@ -193,7 +258,7 @@ impl Group {
         let matched = metrics.replication.as_ref()?.iter();
         let current = matched.filter(|(_, at)| at.map(|at| at.index) >= metrics.last_log_index);
         Some(Roster {
-            members: metrics.membership_config.nodes().map(|(&id, _)| id).collect(),
+            members: metrics.membership_config.nodes().map(|(&id, it)| (id, it.id)).collect(),
             voters: configs.last()?.clone(),
             changing: configs.len() > 1,
             current: current.map(|(&id, _)| id).collect(),

@@ -14,14 +14,16 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Applied, Group, Identity, Member, Types};
-use crate::bus::{Connection, Hello, Purpose};
+use super::{Directory, Group, Member, Types};
+use crate::bus::{Connection, Purpose};
 use crate::topology::{RaftId, Topology};
 
 /// openraft suggests one heartbeat interval, which a single sync on a busy disk exceeds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A learner never campaigns, and is sent entries and commits as they come.
+const LEARNER_BEAT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub enum RaftRequest {
@@ -70,24 +72,24 @@ impl Group {
     }
 }
 
-#[derive(Clone)]
-pub struct Network {
-    pub identity: Identity,
-    pub applied: watch::Receiver<Applied>,
-}
-
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<Types> for Directory {
     type Network = Caller;
 
     async fn new_client(&mut self, _: RaftId, member: &Member) -> Caller {
-        Caller { network: self.clone(), member: member.clone(), connection: None }
+        Caller { directory: self.clone(), member: member.clone(), connection: None, pace: None }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: RaftId, member: &Member) -> Caller {
+        Caller { pace: Some(Instant::now()), ..self.new_client(id, member).await }
     }
 }
 
 pub struct Caller {
-    network: Network,
+    directory: Directory,
     member: Member,
     connection: Option<Connection>,
+    /// Of a caller that sends only heartbeats: when a learner is due its next.
+    pace: Option<Instant>,
 }
 
 impl Caller {
@@ -99,7 +101,10 @@ impl Caller {
             // Taken out meanwhile, so that a call that is cancelled leaves no answer for the next one.
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => self.dial().await?,
+                None => {
+                    let Member { id, address } = &self.member;
+                    self.directory.dial(*id, Some(address), Purpose::Raft).await?
+                }
             };
             let answer = connection.call(&request).await?;
             self.connection = Some(connection);
@@ -110,11 +115,13 @@ impl Caller {
         answer.map_err(|error| Unreachable::new(&error))
     }
 
-    async fn dial(&self) -> io::Result<Connection> {
-        let (Identity { cluster, node: from, .. }, to) = (self.network.identity, self.member.id);
-        let topology = self.network.applied.borrow().topology.clone();
-        let address = topology.nodes.get(&to).map_or(&self.member.address, |node| &node.address);
-        Connection::dial(address, Hello::Member { cluster, from, to, purpose: Purpose::Raft }).await
+    /// openraft heartbeats learners as often as voters, but keeps one in flight to each, so holding
+    /// that one back sets the pace.
+    async fn spare_learner(&mut self) {
+        let Some(due) = &mut self.pace else { return };
+        let mut applied = self.directory.applied.clone();
+        let _ = timeout_at(*due, applied.wait_for(|it| it.voters.contains(&self.member.id))).await;
+        *due = Instant::now() + LEARNER_BEAT;
     }
 }
 
@@ -126,6 +133,7 @@ impl RaftNetworkV2<Types> for Caller {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.spare_learner().await;
         Ok(match self.call(RaftRequest::Append(request)).await? {
             AppendAnswer::Matched(matched) => Ok(matched),
             AppendAnswer::Conflict(log_id) => Err(AppendError::Conflict { log_id, hint: None }),

@@ -4,9 +4,9 @@ use super::HAND_OVER_TIME;
 use super::local::Local;
 use crate::clock::Moment;
 use crate::detector::Observation;
-use crate::ids::{Epoch, NodeId};
-use crate::log::Stamp;
-use crate::topology::{Change, Grounds, Promotion, ShardRecord};
+use crate::ids::{Epoch, LogId, NodeId};
+use crate::log::{Position, Stamp};
+use crate::topology::{Grounds, ShardRecord};
 
 #[derive(Default)]
 pub(super) struct Candidacy {
@@ -41,10 +41,7 @@ impl Candidacy {
             return;
         }
         if let Some(grounds) = self.grounds(local, record, seen) {
-            let Stamp { log, position } = local.log.stamp();
-            let (node, boot, after) = (local.me, local.memory.boot, position.epoch);
-            let promotion = Promotion { node, boot, log, after, grounds };
-            local.propose(Change::Promote { shard: record.id, version: record.version, promotion });
+            local.ask_for_office(grounds);
         }
     }
 
@@ -79,11 +76,17 @@ impl Candidacy {
     }
 }
 
+impl Stamp {
+    /// For ranking the copies of a shard. A log of another history ranks last.
+    pub fn progress_in(self, history: LogId) -> Option<Position> {
+        (self.log == history).then_some(self.position)
+    }
+}
+
 /// Whether every in-sync member is suspect, every member is back, and this node's log is the latest.
 fn is_last_resort(local: &Local, shard: &ShardRecord, seen: &Observation) -> bool {
-    let rank = |node: NodeId, stamp: Stamp| {
-        ((stamp.log == shard.log).then_some(stamp.position), node == shard.primary, node)
-    };
+    let rank =
+        |node: NodeId, stamp: Stamp| (stamp.progress_in(shard.log), node == shard.primary, node);
     let mine = rank(local.me, local.log.stamp());
     shard.members.iter().all(|&node| match seen.peers.get(&node) {
         _ if node == local.me => local.suspect || !local.is_in_sync(),

@@ -12,7 +12,7 @@ use crate::log::{Backlog, Batch, Position, Stamp};
 use crate::options::Tuning;
 use crate::rules::{Rule, kept};
 use crate::store::Access;
-use crate::topology::{Change, ShardRecord};
+use crate::topology::{Change, Grounds, Promotion, ShardRecord};
 
 /// How long to wait before asking Raft for the same change again.
 const PROPOSAL_RETRY: Duration = Duration::from_millis(30);
@@ -128,6 +128,14 @@ impl Local {
             self.last_proposal = Some((change.clone(), self.now));
             self.act(Action::Propose(change));
         }
+    }
+
+    pub fn ask_for_office(&mut self, grounds: Grounds) {
+        let Some(record) = &self.record else { return };
+        let Stamp { log, position } = self.log.stamp();
+        let (node, boot, after) = (self.me, self.memory.boot, position.epoch);
+        let promotion = Promotion { node, boot, log, after, grounds };
+        self.propose(Change::Promote { shard: record.id, version: record.version, promotion });
     }
 
     /// Hands over the step's actions, after what must be remembered before any of them.
@@ -269,6 +277,17 @@ impl Local {
         self.reset_disk(Offset(0));
         self.start_load();
         self.act(Action::Install(stamp));
+    }
+
+    /// The mark and the new boot are stored first, in case the node restarts in its old cluster (R4).
+    pub fn discard(&mut self, empty: Stamp) {
+        (self.suspect, self.memory.boot) = (true, Boot(self.memory.boot.0 + 1));
+        self.install(empty);
+    }
+
+    pub fn start_over(&mut self, me: NodeId) {
+        (self.me, self.suspect, self.retiring) = (me, false, false);
+        self.memory.dropped_tail = false;
     }
 
     fn reset_disk(&mut self, valid: Offset) {

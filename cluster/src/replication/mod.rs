@@ -83,6 +83,14 @@ pub enum Event {
     },
     /// It is not stopping after all.
     Resume,
+    /// `CLUSTER BUMPEPOCH`, on the primary.
+    RenewOffice,
+    /// The node is no longer in any shard. It serves nothing until it has a new record.
+    Leave,
+    /// Once it [`Replicator::has_left`]: replace the log and the data with this empty snapshot.
+    Discard(Stamp),
+    /// The node is now a cluster of its own, under this id.
+    StartOver(NodeId),
 }
 
 #[derive(Debug)]
@@ -205,6 +213,12 @@ impl Replicator {
             (Event::Stopped, _) => local.pending_stops -= 1,
             (Event::Resume, _) => local.retiring = false,
             (Event::Record(record), _) => self.learn(record),
+            (Event::Leave, _) => {
+                local.record = None;
+                self.leave_role();
+            }
+            (Event::Discard(empty), _) => local.discard(empty),
+            (Event::StartOver(me), _) => local.start_over(me),
             (Event::Received(link, Message::Lead { shard, epoch, history }), role) => {
                 match (local.admits(shard, epoch), role) {
                     (true, Role::Follower(follower)) => {
@@ -232,6 +246,7 @@ impl Replicator {
             }
             (Event::Poll, Role::Primary(primary)) => primary.poll(local),
             (Event::HandOver(to), Role::Primary(primary)) => primary.hand_over(local, Some(to)),
+            (Event::RenewOffice, Role::Primary(primary)) => primary.renew_office(local),
 
             (Event::Executed(entries), Role::Stopping(epoch)) => {
                 local.append_executed(*epoch, entries);
@@ -326,6 +341,15 @@ impl Replicator {
     /// Bytes that the disk or the store has been given and has not finished.
     pub fn unfinished_bytes(&self) -> u64 {
         self.local.unfinished_bytes()
+    }
+
+    /// Whether it is in no shard, and the disk and the store have finished all their work.
+    pub fn has_left(&self) -> bool {
+        let Local { record, pending_loads, pending_resets, pending_stops, .. } = &self.local;
+        record.is_none()
+            && matches!(self.role, Role::Follower(_))
+            && pending_loads + pending_resets + pending_stops == 0
+            && self.unfinished_bytes() == 0
     }
 
     /// Whether this replica has been handed the office, and awaits the record that says so.

@@ -13,7 +13,7 @@ use crate::detector::Observation;
 use crate::ids::{Epoch, NodeId, Offset};
 use crate::rules::{Rule, kept};
 use crate::store::Access;
-use crate::topology::{Change, ShardRecord};
+use crate::topology::{Change, Grounds, ShardRecord};
 
 /// Every office begins with this entry, which changes nothing. It puts the epoch into the log, so
 /// that logs can be matched and ranked even if no client writes.
@@ -32,6 +32,10 @@ enum Phase {
     /// The heir has been told to take over.
     Resigned {
         heir: NodeId,
+        until: Moment,
+    },
+    /// Stopped, to take office again in a new epoch once no reply is held.
+    Renewing {
         until: Moment,
     },
     /// Stopped for a shutdown, with nothing more to wait for.
@@ -260,6 +264,13 @@ impl Primary {
         }
     }
 
+    pub fn renew_office(&mut self, local: &mut Local) {
+        if self.phase == Phase::Serving {
+            self.phase = Phase::Renewing { until: local.now + HAND_OVER_TIME };
+            local.set_access(Access::Closed);
+        }
+    }
+
     /// Does what the last event made possible, and says what clients may do now.
     pub fn advance(&mut self, local: &mut Local) -> Access {
         let awaited = self.peers.values().filter(|peer| match peer.standing {
@@ -310,6 +321,12 @@ impl Primary {
             // The heir hangs up as it takes office, so only its word or the time ends the wait.
             Phase::Resigned { heir, until } => {
                 local.now >= until || !self.peers.get(&heir).is_some_and(|it| it.progress.ready)
+            }
+            Phase::Renewing { until } => {
+                if drained {
+                    local.ask_for_office(Grounds::Planned { primary_leaves: false });
+                }
+                local.now >= until
             }
             Phase::Parked => !local.retiring,
             Phase::Serving => false,

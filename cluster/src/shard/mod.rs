@@ -7,6 +7,7 @@
 
 mod applier;
 mod buffers;
+mod discard;
 mod disk;
 mod driver;
 mod link;

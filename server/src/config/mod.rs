@@ -19,6 +19,7 @@ mod format;
 mod guarantees;
 mod ignored;
 mod load;
+mod membership;
 mod rewrite;
 mod setting;
 mod settings;

@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use slotraft_cluster::Address;
 use slotraft_proto::aof::Fsync;
 
 use super::choices::*;
@@ -14,6 +15,7 @@ use super::format::{
     Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
     LogLevel, Memory, Millis, SaveRule, SaveRules, Seconds, Text, YesNo,
 };
+use super::membership::Nodes;
 use super::setting::{Change, Setting, settings};
 
 // Redis's limits are those of its C types, and they show in its error texts.
@@ -183,6 +185,18 @@ settings! {
 
     /// Run as a cluster node instead of a lone server.
     "cluster-enabled" => cluster_enabled: bool = "no", YesNo, Startup;
+    /// The nodes of a cluster that forms itself, and where a node looks for its cluster.
+    "cluster-nodes" => cluster_nodes: Vec<Address> = "", Nodes, Startup;
+    /// How many replicas each primary gets when `cluster-nodes` form a cluster.
+    "cluster-replicas" => cluster_replicas: usize = "0", Integer(0, INT), Startup;
+    /// Voters and a shard's copies are spread over zones, and then over hosts.
+    "availability-zone" => availability_zone: String = "", Text, Live;
+    /// As a replica, move to a primary that has been left without one.
+    "cluster-allow-replica-migration" => cluster_allow_replica_migration: bool = "yes", YesNo, Live;
+    /// How many in-sync replicas must stay behind for this one to move; 0 counts as 1.
+    "cluster-migration-barrier" => cluster_migration_barrier: usize = "1", Integer(0, INT), Live;
+    /// For caches: lead with stale data or none, rather than leave slots down. This loses writes.
+    "cluster-allow-stale-promotion" => cluster_allow_stale_promotion: bool = "no", YesNo, Live;
     /// The TCP port for other nodes; 0 for `port` + 10000.
     "cluster-port" => cluster_port: u16 = "0", Integer(0, PORT), Startup;
     /// The silence after which a node is suspected to be down.
@@ -241,6 +255,7 @@ impl Config {
         {
             return Err("'metrics-port' must differ from 'port' and from the bus port".into());
         }
+        self.check_cluster_nodes()?;
         if !self.cluster_enabled {
             return Ok(());
         }

@@ -2,12 +2,15 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::process::Command;
 
 use slotraft_tests::port::Ports;
 use slotraft_tests::server::PATIENCE;
-use slotraft_tests::{Cluster, Value};
+use slotraft_tests::{Cluster, Value, wait_until};
 
-use crate::{NO_HOST, ask, call, error, meet, moved};
+use crate::{
+    NO_HOST, ask, assert_error, assert_keys, call, error, insist, meet, moved, write_keys,
+};
 
 #[track_caller]
 fn assert_known_nodes(cluster: &Cluster, expected: &str) {
@@ -36,15 +39,96 @@ fn the_empty_node_joins_whichever_is_told_to_meet() {
     cluster.order(1, &["SET", "foo", "1"]);
 }
 
-#[test]
-fn two_nodes_may_meet_each_other_at_once() {
-    let cluster = Cluster::unformed(2, &[]);
-    let mut clients = [0, 1].map(|node| cluster.nodes[node].client());
-    for (client, other) in clients.iter_mut().zip(cluster.nodes.iter().rev()) {
-        client.send(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string()]).unwrap();
+#[track_caller]
+fn meet_at_once(cluster: &Cluster, pairs: &[(usize, usize)]) {
+    let mut clients = Vec::from_iter(pairs.iter().map(|&(node, _)| cluster.nodes[node].client()));
+    for (client, &(_, other)) in clients.iter_mut().zip(pairs) {
+        let port = cluster.nodes[other].port().to_string();
+        client.send(&["CLUSTER", "MEET", "127.0.0.1", &port]).unwrap();
     }
-    assert_eq!(clients.map(|mut client| client.receive().unwrap()), [Value::ok(), Value::ok()]);
-    assert_known_nodes(&cluster, "2");
+    for (mut client, pair) in clients.into_iter().zip(pairs) {
+        assert_eq!(client.receive().unwrap(), Value::ok(), "{pair:?}");
+    }
+}
+
+#[test]
+fn nodes_may_all_meet_at_once_in_any_pattern() {
+    let ring = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 0)];
+    let star = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 0), (2, 0)];
+    let pairs = [(0, 1), (1, 0), (2, 3), (3, 2), (1, 3), (4, 2)];
+    for pattern in [&ring[..], &star, &pairs] {
+        let cluster = Cluster::unformed(5, NO_HOST);
+        cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "0", "4999"]);
+        cluster.order(3, &["CLUSTER", "ADDSLOTSRANGE", "5000", "9999"]);
+        meet_at_once(&cluster, pattern);
+        cluster.order(4, &["CLUSTER", "ADDSLOTSRANGE", "10000", "16383"]);
+        cluster.wait_until_healthy();
+        assert_known_nodes(&cluster, "5");
+        assert_eq!(crate::KEYS.map(|key| cluster.copies(key)), [[3], [3], [4]]);
+    }
+}
+
+/// Nodes 0 and 1 are a shard with the low slots. Nodes 2 to 4 are a cluster with the others, in which
+/// node 3 replicates node 2.
+fn two_clusters() -> Cluster {
+    let cluster = Cluster::unformed(5, &[]);
+    cluster.order(0, &["CLUSTER", "ADDSLOTSRANGE", "0", "9999"]);
+    cluster.order(2, &["CLUSTER", "ADDSLOTSRANGE", "10000", "16383"]);
+    meet_at_once(&cluster, &[(1, 0), (3, 2), (4, 2)]);
+    cluster.order(1, &["CLUSTER", "REPLICATE", &cluster.id(0)]);
+    cluster.order(3, &["CLUSTER", "REPLICATE", &cluster.id(2)]);
+    cluster
+}
+
+#[test]
+fn clusters_of_several_nodes_merge_unless_both_hold_keys() {
+    let cluster = two_clusters();
+    cluster.order(0, &["SET", "bar", "kept"]);
+    cluster.order(2, &["SET", "foo", "kept"]);
+    for (node, other) in [(1, 4), (4, 1)] {
+        assert_error(meet(&cluster, node, other), "Both clusters hold keys");
+    }
+    assert_eq!(ask(&cluster, 2, "GETDEL foo"), Value::bulk("kept"));
+
+    // The larger cluster has to move, and neither of these nodes leads anything.
+    assert_eq!(meet(&cluster, 1, 3), Value::ok());
+    cluster.wait_until_healthy();
+    assert_known_nodes(&cluster, "5");
+    assert_eq!([cluster.copies("bar"), cluster.copies("foo")], [[0, 1], [2, 3]]);
+    assert_eq!(insist(&cluster, &["GET", "bar"]), Value::bulk("kept"));
+}
+
+#[test]
+fn a_node_that_was_down_follows_its_cluster_into_another() {
+    let mut cluster = two_clusters();
+    cluster.order(0, &["SET", "bar", "stays"]);
+    wait_until("three nodes vote", || {
+        cluster.info(2, "cluster_raft_voters").as_deref() == Some("3")
+    });
+    cluster.nodes[3].kill();
+    assert_eq!(meet(&cluster, 2, 0), Value::ok());
+    write_keys(&cluster, "missed");
+    cluster.nodes[3].restart();
+    cluster.wait_until_healthy();
+    cluster.nodes[2].kill();
+    assert_keys(&cluster, "missed");
+}
+
+#[test]
+fn a_copy_of_a_folder_cannot_join_beside_the_original() {
+    let mut cluster = Cluster::unformed(3, &[]);
+    cluster.nodes[1].kill();
+    cluster.wipe(2);
+    let [original, copy] = [1, 2].map(|node| cluster.nodes[node].dir());
+    assert!(
+        Command::new("cp").arg("-R").arg(original.join(".")).arg(copy).status().unwrap().success()
+    );
+    cluster.restart_all();
+    assert_eq!(meet(&cluster, 1, 0), Value::ok());
+    wait_until("the copy is refused", || {
+        meet(&cluster, 2, 0).error().is_some_and(|it| it.contains("Both clusters list node"))
+    });
+    assert_eq!(cluster.info(2, "cluster_known_nodes").as_deref(), Some("1"));
 }
 
 #[test]
@@ -66,8 +150,9 @@ fn nodes_with_overlapping_slots_stay_apart() {
     cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "9000", "16383"]);
     let slots = || [0, 1].map(|node| ask(&cluster, node, "CLUSTER SLOTS"));
     let before = slots();
-    assert_eq!(meet(&cluster, 0, 1), error("ERR Slot 9000 is already busy"));
-    assert_eq!(meet(&cluster, 1, 0), error("ERR Slot 9000 is already busy"));
+    let refusal = "ERR Both clusters claim slot 9000, so neither can join the other";
+    assert_eq!(meet(&cluster, 0, 1), error(refusal));
+    assert_eq!(meet(&cluster, 1, 0), error(refusal));
     assert_known_nodes(&cluster, "1");
     assert_eq!(slots(), before);
     cluster.order(0, &["SET", "bar", "1"]);
@@ -81,7 +166,7 @@ fn nodes_that_both_hold_keys_stay_apart_until_one_is_emptied() {
     cluster.order(1, &["CLUSTER", "ADDSLOTSRANGE", "10000", "16383"]);
     cluster.order(0, &["SET", "bar", "0"]);
     cluster.order(1, &["SET", "foo", "1"]);
-    let refusal = "ERR Both nodes hold keys or know other nodes, so neither can join the other";
+    let refusal = "ERR Both clusters hold keys, so neither can join the other";
     assert_eq!(meet(&cluster, 0, 1), error(refusal));
     assert_eq!(meet(&cluster, 1, 0), error(refusal));
     assert_known_nodes(&cluster, "1");

@@ -8,18 +8,16 @@ use slotraft_cluster::{Address, AdminError, Epoch};
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::slot::{Slot, SlotSet};
 
-use super::{cluster, node_id};
+use super::{cluster, node_id, view};
 use crate::client::Client;
 use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Pending, Reply};
 use crate::config::BUS_PORT_OFFSET;
 
-const FLAGS: &[Flag] = &[Flag::Admin, Flag::Stale, Flag::NoAsyncLoading];
+pub(super) const FLAGS: &[Flag] = &[Flag::Admin, Flag::Stale, Flag::NoAsyncLoading];
+const RANGES: &[Arg] =
+    &[Arg::block("range", &[Arg::integer("start-slot"), Arg::integer("end-slot")]).multiple()];
 
 const BAD_SLOT: CommandError = CommandError::fixed("ERR Invalid or out of range slot");
-const NO_TAKEOVER: CommandError = CommandError::fixed(
-    "ERR TAKEOVER is not supported: a failover needs most voters. \
-     If only the master is down, use CLUSTER FAILOVER FORCE",
-);
 
 impl From<AdminError> for CommandError {
     fn from(error: AdminError) -> CommandError {
@@ -28,7 +26,7 @@ impl From<AdminError> for CommandError {
 }
 
 pub const MEET: Command = Command::waiting("cluster|meet", meet)
-    .summary("Joins this node and another in one cluster. One of them must be alone and empty.")
+    .summary("Merges this node's cluster with another node's. One of the two must hold no keys.")
     .since("3.0.0")
     .arity(Arity::AtLeast(4))
     .flags(FLAGS)
@@ -75,9 +73,7 @@ pub const ADDSLOTS: Command = Command::waiting("cluster|addslots", addslots)
 
 fn addslots<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        let cluster = cluster(client)?;
-        let slots = args.map(parse_slot).collect::<Result<Vec<_>, _>>()?;
-        cluster.add_slots(distinct(slots)?).await?;
+        cluster(client)?.add_slots(parse_slots(args)?).await?;
         Ok(reply.ok())
     })
 }
@@ -87,31 +83,78 @@ pub const ADDSLOTSRANGE: Command = Command::waiting("cluster|addslotsrange", add
     .since("7.0.0")
     .arity(Arity::AtLeast(4))
     .flags(FLAGS)
-    .args(&[
-        Arg::block("range", &[Arg::integer("start-slot"), Arg::integer("end-slot")]).multiple()
-    ]);
+    .args(RANGES);
 
-fn addslotsrange<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+fn addslotsrange<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        let (cluster, mut ranges) = (cluster(client)?, vec![]);
-        if args.len() % 2 == 1 {
-            return Err(CommandError::arity(ADDSLOTSRANGE.name));
-        }
-        while !args.is_empty() {
-            let (first, last) = (parse_slot(args.bytes()?)?, parse_slot(args.bytes()?)?);
-            if first > last {
-                return Err(CommandError::general(format_args!(
-                    "start slot number {first} is greater than end slot number {last}"
-                )));
-            }
-            ranges.push(first.through(last));
-        }
-        cluster.add_slots(distinct(ranges.into_iter().flatten())?).await?;
+        cluster(client)?.add_slots(parse_ranges(args, ADDSLOTSRANGE.name)?).await?;
         Ok(reply.ok())
     })
 }
 
-fn parse_slot(text: &[u8]) -> Result<Slot, CommandError> {
+pub const DELSLOTS: Command = Command::waiting("cluster|delslots", delslots)
+    .summary("Leaves some slots of this primary, or of one that is down, without an owner.")
+    .since("3.0.0")
+    .arity(Arity::AtLeast(3))
+    .flags(FLAGS)
+    .args(&[Arg::integer("slot").multiple()]);
+
+fn delslots<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        cluster(client)?.delete_slots(parse_slots(args)?).await?;
+        Ok(reply.ok())
+    })
+}
+
+pub const DELSLOTSRANGE: Command = Command::waiting("cluster|delslotsrange", delslotsrange)
+    .summary("Does what CLUSTER DELSLOTS does, to ranges of slots.")
+    .since("7.0.0")
+    .arity(Arity::AtLeast(4))
+    .flags(FLAGS)
+    .args(RANGES);
+
+fn delslotsrange<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        cluster(client)?.delete_slots(parse_ranges(args, DELSLOTSRANGE.name)?).await?;
+        Ok(reply.ok())
+    })
+}
+
+pub const FLUSHSLOTS: Command = Command::waiting("cluster|flushslots", flushslots)
+    .summary("Gives up all slots of this node, which must hold no keys.")
+    .since("3.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(FLAGS);
+
+fn flushslots<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        cluster(client)?.flush_slots().await?;
+        Ok(reply.ok())
+    })
+}
+
+fn parse_slots(args: Args<'_>) -> Result<SlotSet, CommandError> {
+    distinct(args.map(parse_slot).collect::<Result<Vec<_>, _>>()?)
+}
+
+fn parse_ranges(mut args: Args<'_>, command: &str) -> Result<SlotSet, CommandError> {
+    if args.len() % 2 == 1 {
+        return Err(CommandError::arity(command));
+    }
+    let mut ranges = vec![];
+    while !args.is_empty() {
+        let (first, last) = (parse_slot(args.bytes()?)?, parse_slot(args.bytes()?)?);
+        if first > last {
+            return Err(CommandError::general(format_args!(
+                "start slot number {first} is greater than end slot number {last}"
+            )));
+        }
+        ranges.push(first.through(last));
+    }
+    distinct(ranges.into_iter().flatten())
+}
+
+pub(super) fn parse_slot(text: &[u8]) -> Result<Slot, CommandError> {
     parse_i64(text).and_then(Slot::new).ok_or(BAD_SLOT)
 }
 
@@ -142,6 +185,34 @@ fn set_epoch<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -
     })
 }
 
+pub const BUMPEPOCH: Command = Command::waiting("cluster|bumpepoch", bumpepoch)
+    .summary("Gives this primary the highest epoch in the cluster, unless it has that.")
+    .since("3.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(FLAGS)
+    .tips(&["nondeterministic_output"]);
+
+fn bumpepoch<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        let outcome = if cluster(client)?.bump_epoch().await? { "BUMPED" } else { "STILL" };
+        let epoch = view(client)?.my_shard().map_or(0, |shard| shard.epoch.0);
+        Ok(reply.status(&format!("{outcome} {epoch}")))
+    })
+}
+
+pub const SAVECONFIG: Command = Command::waiting("cluster|saveconfig", saveconfig)
+    .summary("Returns once all that this node knows of its cluster is on disk.")
+    .since("3.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(FLAGS);
+
+fn saveconfig<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    Box::pin(async move {
+        cluster(client)?.save_config().await;
+        Ok(reply.ok())
+    })
+}
+
 pub const REPLICATE: Command = Command::waiting("cluster|replicate", replicate)
     .summary("Makes this node a replica of the given primary.")
     .since("3.0.0")
@@ -157,11 +228,13 @@ fn replicate<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -
 }
 
 pub const FAILOVER: Command = Command::waiting("cluster|failover", failover)
-    .summary("Makes this replica the primary, losing no write. FORCE does not ask the old one.")
+    .summary(
+        "Makes this replica the primary. FORCE does not ask the old one; TAKEOVER may lose writes.",
+    )
     .since("3.0.0")
     .arity(Arity::AtLeast(2))
     .flags(FLAGS)
-    .args(&[Arg::token("FORCE").optional()]);
+    .args(&[Arg::one_of("options", &[Arg::token("FORCE"), Arg::token("TAKEOVER")]).optional()]);
 
 fn failover<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
@@ -169,7 +242,8 @@ fn failover<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) ->
         if args.len() > 1 {
             return Err(args.too_many());
         } else if args.keyword("TAKEOVER") {
-            return Err(NO_TAKEOVER);
+            cluster.take_over().await?;
+            return Ok(reply.ok());
         }
         let force = args.keyword("FORCE");
         args.end()?;

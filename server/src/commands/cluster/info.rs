@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
+use slotraft_cluster::Traffic;
+
 use super::member::{Health, Member};
-use super::{cluster, view};
+use super::{cluster, node_id, unknown_node, view};
 use crate::client::Client;
-use crate::command::{Args, Arity, Command, CommandError, Flag, Outcome, Reply};
+use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Outcome, Reply};
 
 const JOINING: CommandError = CommandError::fixed("ERR This node is still joining its cluster");
 
@@ -29,6 +31,7 @@ fn info(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
         false => topology.covers_all_slots() && ok > 0,
     };
     let is_in_sync = mine.is_some_and(|shard| shard.in_sync.contains(&view.me));
+    let [sent, received] = Traffic::sent_and_received();
     let fields: &[(&str, &dyn Display)] = &[
         ("state", &if is_up { "ok" } else { "fail" }),
         ("slots_assigned", &(ok + suspected + failed)),
@@ -39,7 +42,11 @@ fn info(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
         ("size", &owners().count()),
         ("current_epoch", &topology.epoch.0),
         ("my_epoch", &mine.map_or(0, |shard| shard.epoch.0)),
+        ("stats_messages_sent", &sent.messages),
+        ("stats_messages_received", &received.messages),
         // Redis has none of the rest.
+        ("stats_bytes_sent", &sent.bytes),
+        ("stats_bytes_received", &received.bytes),
         ("raft_leader", &view.raft_leader.map_or("-".to_owned(), |id| id.to_string())),
         ("raft_voters", &view.voters.len()),
         ("in_sync_copies", &mine.map_or(0, |shard| shard.in_sync.len())),
@@ -50,7 +57,7 @@ fn info(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
 }
 
 pub const MYID: Command = Command::on_client("cluster|myid", myid)
-    .summary("Returns this node's id, which lasts as long as its data folder.")
+    .summary("Returns this node's id, which lasts until its folder is wiped or it is reset hard.")
     .since("3.0.0")
     .arity(Arity::Exactly(2))
     .flags(&[Flag::Loading, Flag::Stale]);
@@ -68,4 +75,44 @@ pub const MYSHARDID: Command = Command::on_client("cluster|myshardid", myshardid
 
 fn myshardid(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     Ok(reply.bulk(view(client)?.my_shard().ok_or(JOINING)?.id.to_string()))
+}
+
+pub const LINKS: Command = Command::on_client("cluster|links", links)
+    .summary("Lists the connections on which this node sends and receives heartbeats.")
+    .since("7.0.0")
+    .arity(Arity::Exactly(2))
+    .flags(&[Flag::Loading, Flag::Stale])
+    .tips(&["nondeterministic_output"]);
+
+fn links(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let links = cluster(client)?.links();
+    Ok(reply.array(|entries| {
+        for link in links {
+            entries.item().map(|fields| {
+                fields.field("direction").bulk(if link.outbound { "to" } else { "from" });
+                fields.field("node").bulk(link.node.to_string());
+                fields.field("create-time").integer(link.created.0);
+                fields.field("events").bulk("r");
+                // A heartbeat goes straight to its socket, and is never queued.
+                fields.field("send-buffer-allocated").count(0);
+                fields.field("send-buffer-used").count(0);
+            });
+        }
+    }))
+}
+
+pub const COUNT_FAILURE_REPORTS: Command =
+    Command::on_client("cluster|count-failure-reports", count_failure_reports)
+        .summary("Counts the other nodes that tell this one that a node does not answer.")
+        .since("3.0.0")
+        .arity(Arity::Exactly(3))
+        .flags(&[Flag::Admin, Flag::Loading, Flag::Stale])
+        .tips(&["nondeterministic_output"])
+        .args(&[Arg::string("node-id")]);
+
+fn count_failure_reports(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let (view, name) = (view(client)?, args.bytes()?);
+    let id = node_id(name)?;
+    view.topology.nodes.get(&id).ok_or_else(|| unknown_node(name))?;
+    Ok(reply.count(cluster(client)?.failure_reports(id)))
 }

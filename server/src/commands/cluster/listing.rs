@@ -6,6 +6,7 @@
 use slotraft_proto::reply::Items;
 
 use super::member::{Health, Member};
+use super::view::write_slots;
 use super::{node_id, unknown_node, view};
 use crate::client::Client;
 use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Outcome, Reply};
@@ -99,12 +100,7 @@ fn shards(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     Ok(reply.array(|entries| {
         for shard in view.topology.shards.values() {
             entries.item().map(|entry| {
-                entry.field("slots").array(|bounds| {
-                    for range in shard.slots.ranges() {
-                        bounds.item().count(range.start().index());
-                        bounds.item().count(range.end().index());
-                    }
-                });
+                write_slots(entry.field("slots"), &shard.slots);
                 entry.field("nodes").array(|nodes| {
                     for member in Member::all(&view, shard) {
                         nodes.item().map(|fields| write_details(fields, member, client));

@@ -8,6 +8,9 @@ mod info;
 mod keys;
 mod listing;
 pub mod member;
+mod membership;
+mod slot_stats;
+mod view;
 
 use std::sync::Arc;
 
@@ -25,6 +28,10 @@ const CLUSTER: Command = Command::container(
         info::INFO,
         info::MYID,
         info::MYSHARDID,
+        info::LINKS,
+        info::COUNT_FAILURE_REPORTS,
+        view::VIEW,
+        slot_stats::SLOT_STATS,
         listing::NODES,
         listing::REPLICAS,
         listing::SLAVES,
@@ -44,6 +51,14 @@ const CLUSTER: Command = Command::container(
         moves::atomic::MIGRATESLOTS,
         moves::atomic::GETSLOTMIGRATIONS,
         moves::atomic::CANCELSLOTMIGRATIONS,
+        admin::DELSLOTS,
+        admin::DELSLOTSRANGE,
+        admin::FLUSHSLOTS,
+        admin::BUMPEPOCH,
+        admin::SAVECONFIG,
+        membership::FORGET,
+        membership::RESET,
+        membership::RECOVER,
         Command::help("cluster|help"),
     ],
 )

@@ -1,0 +1,107 @@
+//! `CLUSTER FORGET` and `CLUSTER RESET`.
+//!
+//! A node that is forgotten stops serving, but keeps its data and its last view, and so still redirects
+//! clients. Only a reset discards anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{AdminError, Cluster, alone};
+use crate::ids::NodeId;
+use crate::membership::Amendment;
+use crate::raft::Group;
+use crate::replication::Event;
+
+/// How long a node that is being reset tries to have its cluster strike it off.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Cluster {
+    /// Removes a node for every member, and returns once it has no vote.
+    pub async fn forget(self: &Arc<Self>, node: NodeId) -> Result<(), AdminError> {
+        let view = self.shard.view();
+        if node == view.me {
+            return Err(AdminError::ForgetSelf);
+        } else if view.my_shard().is_some_and(|shard| shard.primary == node) {
+            return Err(AdminError::ForgetPrimary);
+        }
+        // Tools send this to every node in turn.
+        let is_gone = !view.topology.nodes.contains_key(&node) && !view.voters.contains(&node);
+        if is_gone && view.topology.former(node).is_some() {
+            return Ok(());
+        }
+        let abandon_slots = view.failed.nodes.contains(&node);
+        self.change(Amendment::Forget { node, abandon_slots }.into()).await?;
+        self.change(Amendment::Barrier.into()).await
+    }
+
+    /// Whether the cluster has forgotten this node.
+    pub fn is_removed(&self) -> bool {
+        self.whereabouts.lock().removed_from == Some(self.group().identity.cluster)
+    }
+
+    pub(super) fn accept_removal(&self, group: &Group) {
+        if group.leave() {
+            self.whereabouts.lock().removed_from = Some(group.identity.cluster);
+            self.shard.step(Event::Leave);
+            tracing::warn!(
+                "This node was removed from its cluster, and serves nothing until CLUSTER RESET"
+            );
+        }
+    }
+
+    /// Makes this node an empty cluster of its own. `hard` gives it a new id.
+    pub async fn reset(self: &Arc<Self>, hard: bool) -> Result<(), AdminError> {
+        self.administer(async move |cluster| {
+            let _moving = cluster.moving.lock().await;
+            let group = cluster.group();
+            if !cluster.is_removed() {
+                cluster.withdraw(&group).await?;
+            }
+            group.leave();
+            cluster.shard.discard().await;
+
+            let id = if hard { NodeId::random() } else { group.identity.node };
+            let (address, preferences) =
+                (cluster.address.clone(), cluster.preferences.lock().clone());
+            // It is not fresh, so that `cluster-nodes` does not lead it straight back.
+            let mut charter = alone(id, address, preferences, group.generation() + 1);
+            if let Some(first) = charter.1.as_mut().filter(|_| !hard) {
+                first.epoch = group.topology().epoch;
+            }
+            cluster.enter(charter).await;
+            cluster.shard.step(Event::StartOver(id));
+            tracing::info!("This node was reset, and is now {id}");
+            cluster.caught_up().await;
+            cluster.until_serving().await.or(Ok(()))
+        })
+        .await
+    }
+
+    /// Stops serving, passes on any office, and leaves the cluster if that can still commit.
+    async fn withdraw(&self, group: &Group) -> Result<(), AdminError> {
+        let leads_with_keys = async || !self.shard.view().is_replica() && self.holds_keys().await;
+        if leads_with_keys().await {
+            return Err(AdminError::ResetWithKeys);
+        }
+        self.shard.retire(true).await;
+        // A write or a promotion may have come first.
+        if leads_with_keys().await {
+            self.shard.resume();
+            return Err(AdminError::ResetWithKeys);
+        }
+        if group.topology().nodes.len() > 1 && self.hears_majority() {
+            let abandon_slots = !self.shard.view().is_replica();
+            for amendment in
+                [Amendment::Forget { node: self.id(), abandon_slots }, Amendment::Barrier]
+            {
+                if let Err(error) = self.insist(&amendment.into(), FAREWELL_PATIENCE).await {
+                    tracing::warn!(
+                        "The cluster will see this node as down, not as removed: {error}"
+                    );
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
