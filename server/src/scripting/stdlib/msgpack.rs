@@ -93,7 +93,7 @@ fn write_number(lua: Lua<'_>, number: f64) {
     }
     let (marker, bits) = match whole {
         -32..128 => return lua.put(&[whole as u8]),
-        0.. => (UNSIGNED, 64 - whole.leading_zeros()),
+        128.. => (UNSIGNED, 64 - whole.leading_zeros()),
         _ => (SIGNED, 65 - whole.leading_ones()),
     };
     let size = bits.div_ceil(8).next_power_of_two();
