@@ -20,6 +20,8 @@ use crate::command::CommandError;
 /// How many scripts from `EVAL` are kept, as in Redis.
 const MAX_EVALUATED: usize = 500;
 
+pub const EVICTED_SCRIPTS: &str = "slotraft_evicted_scripts_total";
+
 pub const NO_SCRIPT: CommandError =
     CommandError::fixed("NOSCRIPT No matching script. Please use EVAL.");
 const FULL: CommandError = CommandError::fixed(
@@ -41,6 +43,8 @@ pub struct Cache {
     contents: Mutex<Contents>,
     /// Advances with each new script. That orders uses well enough, and a hit need not write to it.
     age: AtomicU64,
+    /// A copy of the last flush's stamp, for workers to read without the lock.
+    last_flush: AtomicU64,
 }
 
 #[derive(Default)]
@@ -49,7 +53,6 @@ struct Contents {
     /// Those that are not loaded, oldest first.
     evaluated: Vec<(Digest, Arc<Routine>)>,
     size: usize,
-    evictions: u64,
     flushed: Stamp,
     clock: Stamp,
 }
@@ -64,7 +67,6 @@ struct Entry {
 pub struct Usage {
     pub count: usize,
     pub size: usize,
-    pub evictions: u64,
 }
 
 impl Cache {
@@ -118,11 +120,18 @@ impl Cache {
         let mut contents = self.contents.lock();
         let flushed = contents.next_stamp();
         contents.flush(flushed);
+        self.last_flush.fetch_max(flushed, Relaxed);
         Update { flushed, loaded: vec![] }
     }
 
     pub(super) fn merge_flush(&self, stamp: Stamp) {
         self.contents.lock().flush(stamp);
+        self.last_flush.fetch_max(stamp, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn last_flush(&self) -> Stamp {
+        self.last_flush.load(Relaxed)
     }
 
     /// A script that does not fit is left out, and its users get `NOSCRIPT` here.
@@ -150,8 +159,8 @@ impl Cache {
     }
 
     pub fn usage(&self) -> Usage {
-        let Contents { scripts, size, evictions, .. } = &*self.contents.lock();
-        Usage { count: scripts.len(), size: *size, evictions: *evictions }
+        let Contents { scripts, size, .. } = &*self.contents.lock();
+        Usage { count: scripts.len(), size: *size }
     }
 }
 
@@ -178,7 +187,7 @@ impl Contents {
             let (digest, routine) = self.evaluated.remove(idlest);
             routine.retire();
             self.size -= self.scripts.remove(&digest).map_or(0, |evicted| evicted.source.len());
-            self.evictions += 1;
+            metrics::counter!(EVICTED_SCRIPTS).increment(1);
         }
     }
 

@@ -4,7 +4,7 @@
 //! They belong to threads rather than workers, since a worker moves to a new thread while a script runs long.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,6 +13,7 @@ use std::time::Instant;
 use ahash::HashMap;
 use slotraft_proto::reply::Protocol;
 
+use super::cache::Stamp;
 use super::convert::{ResultWriter, until_zero};
 use super::flags::{script_flags, split_shebang};
 use super::lua::{Key, Lua, State, Type};
@@ -33,6 +34,7 @@ pub fn memory_in_use(kind: Kind) -> usize {
 }
 
 thread_local! {
+    static SEEN_FLUSH: Cell<Stamp> = const { Cell::new(0) };
     static INTERPRETERS: [RefCell<Option<Interpreter>>; 2] = const { [RefCell::new(None), RefCell::new(None)] };
 }
 
@@ -78,6 +80,19 @@ fn with_interpreter<T>(
         }
         outcome
     })
+}
+
+/// Frees all that this thread had compiled before a `SCRIPT FLUSH`.
+#[inline]
+fn follow_flushes(cache: &Cache) {
+    let last_flush = cache.last_flush();
+    if SEEN_FLUSH.replace(last_flush) != last_flush {
+        discard_interpreter(Kind::Script);
+    }
+}
+
+fn discard_interpreter(kind: Kind) {
+    INTERPRETERS.with(|interpreters| interpreters[kind as usize].take());
 }
 
 fn is_spoiled(state: &State) -> bool {
@@ -226,6 +241,7 @@ impl Program {
         limit: usize,
     ) -> Result<Rc<Program>, CommandError> {
         let digest = digest(source);
+        follow_flushes(cache);
         with_interpreter(Kind::Script, |interpreter| match interpreter.get(&digest) {
             Some(program) => Ok(program),
             None => {
@@ -241,6 +257,7 @@ impl Program {
         cache: &Cache,
         limit: usize,
     ) -> Result<Rc<Program>, CommandError> {
+        follow_flushes(cache);
         with_interpreter(Kind::Script, |interpreter| {
             if let Some(program) = interpreter.get(digest) {
                 return Ok(program);
@@ -314,7 +331,7 @@ impl Program {
             });
         }
         if is_spoiled(state) || state.live_bytes() > limit / 2 {
-            INTERPRETERS.with(|interpreters| interpreters[kind as usize].take());
+            discard_interpreter(kind);
         }
         match failure {
             _ if session.halted.get() => {

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use sha1::{Digest as _, Sha1};
 
-pub use cache::{Cache, NO_SCRIPT};
+pub use cache::{Cache, EVICTED_SCRIPTS, NO_SCRIPT};
 pub use flags::{Flags, ScriptFlag, library_name};
 pub use interpreter::{Program, check_script, memory_in_use};
 pub use libraries::{Libraries, Library, Patience};

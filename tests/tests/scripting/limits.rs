@@ -116,6 +116,10 @@ fn evaluated_scripts_make_room_and_loaded_ones_stay() {
         Some("501")
     );
 
+    assert_eq!(run(&mut client, &["INFO", "stats"]).field("evicted_scripts"), Some("103"));
+    run(&mut client, &["CONFIG", "RESETSTAT"]);
+    assert_eq!(run(&mut client, &["INFO", "stats"]).field("evicted_scripts"), Some("0"));
+
     let large = |number| format!("return {number} --{}", "x".repeat(400_000));
     (0..2).for_each(|number| drop(load(&mut client, &large(number))));
     refused(&mut client, &["SCRIPT", "LOAD", &large(2)], "lua-memory-limit");

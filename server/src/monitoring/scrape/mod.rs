@@ -34,6 +34,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("slotraft_query_limit_disconnections_total", "Clients closed for too much unread input."),
     (EVICTED_KEYS, "Keys evicted by maxmemory."),
     (MILLIS_OVER_LIMIT, "Time spent over maxmemory."),
+    (crate::scripting::EVICTED_SCRIPTS, "Scripts from EVAL that made room for others."),
     ("slotraft_relayed_bytes_total", "Published messages sent on to other nodes."),
     ("slotraft_full_syncs_total", "Snapshots sent to replicas."),
     ("slotraft_offices_taken_total", "Times that this node became a primary."),

@@ -92,7 +92,9 @@ impl State {
     pub fn enter(&self, host: &mut dyn Host, limit: usize, mut job: impl FnMut(Lua<'_>)) -> bool {
         let (shared, mut job) = (&*self.shared, &mut job as Job<'_>);
         // SAFETY: this only hides the lifetime, and the pointer is taken away again below.
-        let host = unsafe { std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(NonNull::from(host)) };
+        let host = unsafe {
+            std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(NonNull::from(host))
+        };
         shared.host.set(Some(host));
         shared.limit.set(limit);
         shared.survivors.set(0);

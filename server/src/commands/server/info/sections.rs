@@ -92,7 +92,7 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("total_connections_received", metrics::counter("slotraft_connections_total"));
     report.field("total_commands_processed", total.commands);
     report.field("instantaneous_ops_per_sec", stats.rate(|it| it.commands).round());
-    report.field("evicted_scripts", server.scripts.cache.usage().evictions);
+    report.field("evicted_scripts", metrics::counter(crate::scripting::EVICTED_SCRIPTS));
     report.field("total_net_input_bytes", total.bytes_in);
     report.field("total_net_output_bytes", total.bytes_out);
     report.field("instantaneous_input_kbps", kilobytes(stats.rate(|it| it.bytes_in)));
