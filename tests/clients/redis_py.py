@@ -1,4 +1,4 @@
-"""Drives a six-node cluster through redis-py. Run by tests/tests/clients.rs: PORT PROTOCOL."""
+"""Drives a six-node cluster through redis-py. Run by tests/tests/clients/main.rs: PORT PROTOCOL."""
 
 import sys
 import time

@@ -1,5 +1,9 @@
 //! Real tools and client libraries, unchanged, against a six-node cluster with default settings.
 
+mod faults;
+mod recipes;
+mod script;
+
 use std::path::Path;
 use std::process::{Command, Stdio};
 
