@@ -38,4 +38,4 @@ pub use replication::{Progress, Summary};
 pub use route::{Route, View};
 pub use shard::{AofStatus, COMMIT_SECONDS, Shard, Tap};
 pub use store::{Access, Snapshot, Store};
-pub use topology::{Address, Grounds, Refusal, ShardRecord, Topology};
+pub use topology::{Address, Grounds, Node, Refusal, ShardRecord, Topology};

@@ -60,6 +60,11 @@ pub fn python() -> Option<PathBuf> {
     find("python", "python3", &probe, Some(REDIS_PY_VERSION))
 }
 
+/// Any version of Chromium.
+pub fn chromium() -> Option<PathBuf> {
+    find("chromium", "chromium", &["--version"], None)
+}
+
 /// Says that the running test leaves something out, or fails it in CI.
 pub fn skip(reason: &str) {
     assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI may not skip a test: {reason}");

@@ -1,6 +1,7 @@
 //! A node as an operator's tools meet it: the metrics port, `slotraft health`, init systems and the
 //! samples in `deploy/`.
 
+mod browser;
 mod cluster;
 mod lone;
 mod port;

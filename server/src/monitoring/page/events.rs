@@ -1,7 +1,6 @@
 //! The bottom of the page: what has lately happened.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -15,7 +14,7 @@ use crate::monitoring::history::{Cause, Failover, outcome_label};
 const MOVES_SHOWN: usize = 8;
 
 impl Scene<'_> {
-    pub(super) fn failovers(&self, failovers: &VecDeque<Failover>) -> Markup {
+    pub(super) fn failovers(&self, failovers: &[Failover]) -> Markup {
         html! {
             section.scrolls {
                 h2 { "Recent failovers" }

@@ -3,15 +3,21 @@
 //! `html!` escapes all that is spliced in, and the style sheet is the only text that bypasses it. That
 //! matters, since hosts, zones and states come from other nodes.
 
+mod commands;
 mod events;
 mod overview;
 mod table;
+#[cfg(test)]
+mod tests;
 mod units;
+
+use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use slotraft_cluster::{ShardId, ShardRecord, View};
 
 use super::Node;
+use super::history::Failover;
 use super::survey::Survey;
 
 const STYLE: &str = include_str!("style.css");
@@ -29,10 +35,19 @@ struct Scene<'a> {
 
 /// There is no `node` while the data loads.
 pub async fn render(node: Option<&Node>, nonce: &str, is_paused: bool) -> String {
-    let (verdict, content) = match node {
-        Some(node) => content(node).await,
-        None => (Tone::Warn.pill("Loading the data"), html! {}),
+    let Some(node @ Node { server, history, .. }) = node else {
+        return frame(Tone::Warn.pill("Loading the data"), html! {}, nonce, is_paused);
     };
+    let (survey, view) = (node.survey().await, server.shard.view());
+    let scene = Scene::new(&view, &survey);
+    let content = match server.cluster {
+        Some(_) => scene.cluster(history.lock().failovers.make_contiguous()),
+        None => scene.lone(server.started.elapsed(), commands::busiest(&server.stats)),
+    };
+    frame(scene.verdict(), content, nonce, is_paused)
+}
+
+fn frame(verdict: Markup, content: Markup, nonce: &str, is_paused: bool) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -60,23 +75,27 @@ pub async fn render(node: Option<&Node>, nonce: &str, is_paused: bool) -> String
     page.into_string()
 }
 
-async fn content(node: &Node) -> (Markup, Markup) {
-    let (survey, view) = (node.survey().await, node.server.shard.view());
-    let mut shards = Vec::from_iter(view.topology.shards.values());
-    shards.sort_by_key(|shard| (shard.slots.is_empty(), shard.slots.iter().next()));
-    let scene = Scene { view: &view, survey: &survey, shards };
-    let content = html! {
-        (scene.tiles(node))
-        @if !scene.shards.is_empty() {
-            (scene.slot_map())
-            (scene.table())
-            .pair { (scene.failovers(&node.history.lock().failovers)) (scene.moves()) }
-        }
-    };
-    (scene.verdict(), content)
-}
+impl<'a> Scene<'a> {
+    fn new(view: &'a View, survey: &'a Survey) -> Scene<'a> {
+        let mut shards = Vec::from_iter(view.topology.shards.values());
+        shards.sort_by_key(|shard| (shard.slots.is_empty(), shard.slots.iter().next()));
+        Scene { view, survey, shards }
+    }
 
-impl Scene<'_> {
+    fn cluster(&self, failovers: &[Failover]) -> Markup {
+        html! {
+            .tiles { (self.load_tiles()) (self.cluster_tiles()) }
+            (self.slot_map())
+            (self.table())
+            .pair { (self.failovers(failovers)) (self.moves()) }
+        }
+    }
+
+    fn lone(&self, uptime: Duration, commands: Markup) -> Markup {
+        let uptime = overview::tile("Up for", &units::span(uptime), "not in a cluster");
+        html! { .tiles { (self.load_tiles()) section { (uptime) } } (commands) }
+    }
+
     /// A shard's colour and number, by which the whole page refers to it.
     fn tag(&self, id: ShardId) -> Markup {
         match self.shards.iter().position(|shard| shard.id == id) {

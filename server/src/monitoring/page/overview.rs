@@ -6,10 +6,9 @@ use maud::{Markup, html};
 use slotraft_cluster::ShardRecord;
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
-use super::units::{bytes, chart, count, number, ranges, span};
+use super::units::{bytes, chart, count, number, ranges};
 use super::{Scene, Tone, colour};
 use crate::commands::{Health, Member};
-use crate::monitoring::Node;
 use crate::monitoring::health::{has_raft_leader, voters_up};
 use crate::monitoring::history::TRAFFIC_SECONDS;
 use crate::monitoring::survey::Glance;
@@ -51,7 +50,7 @@ impl Scene<'_> {
         }
     }
 
-    pub(super) fn tiles(&self, node: &Node) -> Markup {
+    pub(super) fn load_tiles(&self) -> Markup {
         let total = |figure: &dyn Fn(&Glance) -> Option<u64>| {
             self.survey.values().filter_map(figure).fold(0, u64::saturating_add)
         };
@@ -59,25 +58,22 @@ impl Scene<'_> {
         let rate = |age| total(&|glance| glance.traffic.get(age).copied());
         let traffic = Vec::from_iter((0..seconds.min(TRAFFIC_SECONDS)).map(rate));
         let peak = traffic.iter().copied().max().unwrap_or(0);
-        let (view, clients) = (self.view, total(&|glance| Some(glance.clients)) as usize);
+        let (memory, clients) = (total(&|it| Some(it.memory)), total(&|it| Some(it.clients)));
+        let note = format!("peak {} in the last minute", number(peak));
         html! {
-            .tiles {
-                section.traffic {
-                    (tile("Commands a second", number(rate(0)), format!("peak {} in the last minute", number(peak))))
-                    (chart(&traffic, peak))
-                }
-                section { (tile("Memory", bytes(total(&|it| Some(it.memory))), count(clients, "client"))) }
-                @if self.shards.is_empty() {
-                    section { (tile("Up for", span(node.server.started.elapsed()), "not in a cluster".into())) }
-                } @else {
-                    @let up = self.members().filter(|it| it.health() == Health::Up).count();
-                    @let nodes = format!("{up} of {}", view.topology.nodes.len());
-                    section { (tile("Nodes up", nodes, count(self.shards.len(), "shard"))) }
-                    @let voters = format!("{} of {}", voters_up(view), view.voters.len());
-                    @let leader = if has_raft_leader(view) { "with a leader" } else { "no leader" };
-                    section { (tile("Raft voters up", voters, leader.into())) }
-                }
-            }
+            section.traffic { (tile("Commands a second", &number(rate(0)), &note)) (chart(&traffic, peak)) }
+            section { (tile("Memory", &bytes(memory), &count(clients as usize, "client"))) }
+        }
+    }
+
+    pub(super) fn cluster_tiles(&self) -> Markup {
+        let (view, up) = (self.view, self.members().filter(|it| it.health() == Health::Up).count());
+        let nodes = format!("{up} of {}", view.topology.nodes.len());
+        let voters = format!("{} of {}", voters_up(view), view.voters.len());
+        let leader = if has_raft_leader(view) { "with a leader" } else { "no leader" };
+        html! {
+            section { (tile("Nodes up", &nodes, &count(self.shards.len(), "shard"))) }
+            section { (tile("Raft voters up", &voters, leader)) }
         }
     }
 
@@ -108,7 +104,7 @@ impl Scene<'_> {
     }
 }
 
-fn tile(title: &str, figure: String, note: String) -> Markup {
+pub(super) fn tile(title: &str, figure: &str, note: &str) -> Markup {
     html! { div { h3 { (title) } strong { (figure) } small { (note) } } }
 }
 
