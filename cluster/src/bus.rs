@@ -1,8 +1,15 @@
 //! The bus: how nodes open connections to each other and frame what they send.
 //!
-//! A connection starts with [`PREAMBLE`] and a [`Hello`], which is answered with a yes or the reason
-//! for a no. A frame is two big-endian lengths (32 and 64 bits), a bincode message, and a payload of
-//! raw bytes that only log batches and snapshots use. Buffers grow as bytes arrive, not as claimed.
+//! A connection starts with a `handshake`, in which the two prove themselves as their [`Guard`]s demand and
+//! the caller says [`Hello`]. A frame is two big-endian lengths (32 and 64 bits), a bincode message, and a
+//! payload of raw bytes that only log batches and snapshots use. Buffers grow as bytes arrive, not as
+//! claimed.
+
+mod guard;
+mod handshake;
+mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,18 +17,18 @@ use std::net::SocketAddr;
 use bytes::{Buf, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::codec;
 use crate::control::Service;
 use crate::control::Traffic;
 use crate::ids::{ClusterId, NodeId};
-use crate::topology::Address;
+use socket::{ReadHalf, Unregistered};
 
-/// The last byte is the version of everything that follows.
-const PREAMBLE: &[u8; 9] = b"SLOTRAFT\x01";
+pub use guard::{Credentials, Guard, Secret};
+pub use socket::Writer;
+
 const HEADER_SIZE: usize = 12;
 const READ_SIZE: usize = 64 << 10;
 /// A buffer that has held more than this is not used again, so that one huge value does not pin its size.
@@ -71,47 +78,23 @@ pub fn frame(message: &impl Serialize, payload_size: u64) -> Bytes {
 
 pub struct Connection {
     pub reader: Reader,
-    pub writer: OwnedWriteHalf,
+    pub writer: Writer,
+}
+
+/// A connection on its way from one runtime to another.
+pub struct Detached(Unregistered, BytesMut);
+
+impl Detached {
+    pub fn attach(self) -> io::Result<Connection> {
+        let (socket, writer) = self.0.register()?;
+        Ok(Connection { reader: Reader { socket, buffer: self.1 }, writer })
+    }
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> io::Result<Connection> {
-        stream.set_nodelay(true)?;
-        let (socket, writer) = stream.into_split();
-        Ok(Connection { reader: Reader { socket, buffer: BytesMut::new() }, writer })
-    }
-
-    /// Fails with `ConnectionRefused` if the node is not at that address, or will not talk to us.
-    pub async fn dial(address: &Address, hello: Hello) -> io::Result<Connection> {
-        let stream = TcpStream::connect((address.host.as_str(), address.bus_port)).await?;
-        let mut connection = Connection::new(stream)?;
-        connection.writer.write_all(&[PREAMBLE, &frame(&hello, 0)[..]].concat()).await?;
-        match connection.reader.receive::<Result<(), String>>().await? {
-            Ok(()) => Ok(connection),
-            Err(reason) => Err(io::Error::new(io::ErrorKind::ConnectionRefused, reason)),
-        }
-    }
-
-    /// Reads the hello of a node that dialled us, and answers it as `admit` decides.
-    pub async fn accept(
-        &mut self,
-        admit: impl FnOnce(Hello) -> Result<(), String>,
-    ) -> io::Result<Hello> {
-        let hello = match self.reader.payload(PREAMBLE.len() as u64).await? == PREAMBLE[..] {
-            true => Ok(self.reader.receive().await?),
-            false => Err("the peer does not speak this version of the bus".to_owned()),
-        };
-        let admitted = hello.and_then(|hello| admit(hello).map(|()| hello));
-        self.send(&admitted.as_ref().map(drop)).await?;
-        admitted.map_err(invalid)
-    }
-
-    /// Turns a peer away, and waits for it to hang up so that the reason reaches it.
-    pub async fn refuse(mut self, reason: &str) -> io::Result<()> {
-        self.send(&Err::<(), _>(reason)).await?;
-        tokio::io::copy(&mut self.reader.socket.take(READ_SIZE as u64), &mut tokio::io::sink())
-            .await?;
-        Err(invalid(reason))
+    fn new(stream: TcpStream, tls: Option<rustls::Connection>) -> Connection {
+        let (socket, writer) = socket::split(stream, tls);
+        Connection { reader: Reader { socket, buffer: BytesMut::new() }, writer }
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -123,14 +106,13 @@ impl Connection {
         self.reader.receive().await
     }
 
-    /// Detaches a connection that has just been accepted, so that another runtime can take it.
-    pub fn into_std(self) -> io::Result<std::net::TcpStream> {
-        self.reader.socket.reunite(self.writer).map_err(io::Error::other)?.into_std()
+    pub fn detach(self) -> io::Result<Detached> {
+        Ok(Detached(Unregistered::new(self.reader.socket, self.writer)?, self.reader.buffer))
     }
 }
 
 pub struct Reader {
-    socket: OwnedReadHalf,
+    socket: ReadHalf,
     buffer: BytesMut,
 }
 
@@ -189,7 +171,7 @@ impl Reader {
             if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
                 self.buffer.reserve(self.buffer.len().min(size - self.buffer.len()).max(READ_SIZE));
             }
-            if self.socket.read_buf(&mut self.buffer).await? == 0 {
+            if self.socket.read(&mut self.buffer).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }

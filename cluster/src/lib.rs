@@ -26,7 +26,10 @@ mod sim;
 mod store;
 mod topology;
 
-pub use bus::{Connection as PeerStream, Reader as PeerReader, frame, is_same_machine};
+pub use bus::{
+    Connection as PeerStream, Credentials, Guard, Reader as PeerReader, Secret, frame,
+    is_same_machine,
+};
 pub use control::{AdminError, Callers, Cluster, Service};
 pub use control::{Blueprint, Link, Recovery, Traffic};
 pub use gate::{Deposed, Lobby, Tenure};

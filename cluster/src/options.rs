@@ -1,9 +1,12 @@
 //! What the server tells this crate about its settings.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use slotraft_proto::aof::Fsync;
+
+use crate::bus::Guard;
 
 /// Settings that are fixed at start-up.
 #[derive(Clone, Debug)]
@@ -12,6 +15,8 @@ pub struct Options {
     pub snapshot_name: String,
     pub aof_dir_name: String,
     pub aof_name: String,
+    /// What the bus demands of peers. The server keeps it up to date.
+    pub guard: Arc<Guard>,
 }
 
 /// Settings that can change while the node runs.
@@ -27,6 +32,4 @@ pub struct Tuning {
     /// Whether this node asks for promotion when its primary is down.
     pub automatic_failover: bool,
     pub require_full_coverage: bool,
-    /// Whether the bus refuses peers that are not on this machine.
-    pub protected: bool,
 }

@@ -22,8 +22,18 @@ pub type RaftId = u64;
 pub struct Address {
     /// Empty until the node has met another, unless it was configured.
     pub host: String,
+    /// The same as `tls_port` if it has no other.
     pub port: u16,
+    /// Zero if it has none.
+    pub tls_port: u16,
     pub bus_port: u16,
+}
+
+impl Address {
+    /// The port to name to a client, which expects to connect as it did here.
+    pub fn client_port(&self, uses_tls: bool) -> u16 {
+        if uses_tls && self.tls_port != 0 { self.tls_port } else { self.port }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,16 +1,22 @@
 //! Listening sockets, and the admission of clients.
 
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
+use tokio::net::UnixListener;
 
 use crate::config::Config;
 use crate::server::Server;
+use crate::transport::{Arrival, Endpoint};
 use crate::worker::Worker;
 
 const PROTECTED: &str = "-DENIED slotraft is running in protected mode, and accepts only connections \
@@ -68,18 +74,99 @@ fn bind(host: &str, port: u16) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub async fn accept_clients(
-    listener: tokio::net::TcpListener,
-    server: Arc<Server>,
-    workers: Vec<Arc<Worker>>,
-) {
+/// All that clients connect to.
+pub struct ClientSockets {
+    tcp: Vec<(Bound, EndpointOf)>,
+    unix: Option<(Socket, Arc<Path>)>,
+}
+
+type EndpointOf = fn(SocketAddr) -> Endpoint;
+
+enum Listener {
+    Tcp(tokio::net::TcpListener, EndpointOf),
+    Unix(UnixListener, Arc<Path>),
+}
+
+impl ClientSockets {
+    pub fn new(config: &Config) -> anyhow::Result<ClientSockets> {
+        let mut tcp = vec![];
+        let kinds: [(u16, EndpointOf); 2] =
+            [(config.port, Endpoint::Tcp), (config.tls_port, Endpoint::Tls)];
+        for (port, kind) in kinds.into_iter().filter(|(port, _)| *port != 0) {
+            tcp.push((Bound::new(config, port)?, kind));
+        }
+        let unix = config.unix_socket_path().map(|path| {
+            let socket = bind_unix(&path, config.unixsocketperm);
+            let socket = socket.with_context(|| format!("cannot listen on {}", path.display()));
+            socket.map(|socket| (socket, path.into()))
+        });
+        Ok(ClientSockets { tcp, unix: unix.transpose()? })
+    }
+
+    /// Starts to accept clients on the current runtime, and says where.
+    pub fn serve(self, server: &Arc<Server>, workers: &[Arc<Worker>]) -> anyhow::Result<String> {
+        let (mut listeners, mut places) = (vec![], vec![]);
+        for (bound, kind) in self.tcp {
+            let is_tls = bound.port == server.settings.current().tls_port;
+            places.push(format!("{}port {}", if is_tls { "TLS " } else { "" }, bound.port));
+            for listener in bound.listen()? {
+                listeners.push(Listener::Tcp(listener.try_into()?, kind));
+            }
+        }
+        if let Some((socket, path)) = self.unix {
+            socket.listen(server.settings.current().tcp_backlog.try_into()?)?;
+            places.push(path.display().to_string());
+            listeners.push(Listener::Unix(UnixListener::from_std(socket.into())?, path));
+        }
+        for listener in listeners {
+            tokio::spawn(accept_clients(listener, server.clone(), workers.to_vec()));
+        }
+        Ok(places.join(" and "))
+    }
+}
+
+/// Nobody can connect before its permissions are set, because it does not listen yet.
+fn bind_unix(path: &Path, mode: u32) -> io::Result<Socket> {
+    // Only a socket that a crash left behind is replaced.
+    let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
+    let is_dead = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if is_socket && UnixStream::connect(path).is_err_and(is_dead) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    if mode != 0 {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    Ok(socket)
+}
+
+impl Listener {
+    /// The inner result is about that one client.
+    async fn accept(&self) -> io::Result<io::Result<Arrival>> {
+        let arrival = |socket, peer, local| Arrival { socket, peer, local, refusal: None };
+        Ok(match self {
+            Listener::Tcp(listener, kind) => {
+                let (stream, peer) = listener.accept().await?;
+                stream.local_addr().and_then(|local| {
+                    Ok(arrival(stream.into_std()?.into(), kind(peer), kind(local)))
+                })
+            }
+            Listener::Unix(listener, path) => {
+                let (stream, end) = (listener.accept().await?.0, Endpoint::Unix(path.clone()));
+                stream.into_std().map(|stream| arrival(stream.into(), end.clone(), end))
+            }
+        })
+    }
+}
+
+async fn accept_clients(listener: Listener, server: Arc<Server>, workers: Vec<Arc<Worker>>) {
     loop {
         match listener.accept().await {
-            Ok((socket, peer)) => {
-                if let Err(error) =
-                    socket.into_std().and_then(|it| admit(it, peer, &server, &workers))
-                {
-                    tracing::debug!("Lost {peer} while accepting it: {error}");
+            Ok(arrival) => {
+                if let Err(error) = arrival.and_then(|it| admit(it, &server, &workers)) {
+                    tracing::debug!("Lost a client while accepting it: {error}");
                 }
             }
             Err(error) => {
@@ -90,38 +177,44 @@ pub async fn accept_clients(
     }
 }
 
-fn admit(
-    mut socket: std::net::TcpStream,
-    peer: SocketAddr,
-    server: &Arc<Server>,
-    workers: &[Arc<Worker>],
-) -> io::Result<()> {
-    let config = server.settings.current();
+fn admit(mut arrival: Arrival, server: &Arc<Server>, workers: &[Arc<Worker>]) -> io::Result<()> {
+    let (config, socket) = (server.settings.current(), SockRef::from(&arrival.socket));
     let has_password = !server.access.default_user().takes_any_password;
-    if let Some(refusal) = refusal(&config, has_password, peer, server.clients.count()) {
-        metrics::counter!("slotraft_connections_rejected_total").increment(1);
-        return socket.write_all(refusal.as_bytes());
+    arrival.refusal = refusal(&config, has_password, arrival.peer.ip(), server.clients.count());
+    match arrival.refusal {
+        None => metrics::counter!("slotraft_connections_total").increment(1),
+        Some(_) => metrics::counter!("slotraft_connections_rejected_total").increment(1),
     }
-    socket.set_nodelay(true)?;
-    if !config.tcp_keepalive.is_zero() {
-        SockRef::from(&socket)
-            .set_tcp_keepalive(&TcpKeepalive::new().with_time(config.tcp_keepalive))?;
+    match (arrival.refusal, &arrival.peer) {
+        // Telling it why would take a handshake, for which there is no room.
+        (Some(FULL), Endpoint::Tls(_)) => return Ok(()),
+        (Some(refusal), Endpoint::Tcp(_) | Endpoint::Unix(_)) => {
+            return (&*socket).write_all(refusal.as_bytes());
+        }
+        (None, Endpoint::Unix(_)) => {}
+        _ => {
+            socket.set_tcp_nodelay(true)?;
+            if !config.tcp_keepalive.is_zero() {
+                socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(config.tcp_keepalive))?;
+            }
+        }
     }
-    metrics::counter!("slotraft_connections_total").increment(1);
     let worker = workers.iter().min_by_key(|worker| worker.load()).expect("there is a worker");
-    worker.adopt(server.clone(), socket, peer)
+    worker.adopt(server.clone(), arrival);
+    Ok(())
 }
 
 fn refusal(
     config: &Config,
     has_password: bool,
-    peer: SocketAddr,
+    peer: IpAddr,
     clients: usize,
 ) -> Option<&'static str> {
-    if config.protected_mode && !has_password && !slotraft_cluster::is_same_machine(peer) {
-        return Some(PROTECTED);
+    if clients >= config.maxclients.min(room_for_clients()) {
+        return Some(FULL);
     }
-    (clients >= config.maxclients.min(room_for_clients())).then_some(FULL)
+    (config.protected_mode && !has_password && !peer.to_canonical().is_loopback())
+        .then_some(PROTECTED)
 }
 
 fn room_for_clients() -> usize {
@@ -157,9 +250,9 @@ mod tests {
         let verdict =
             |config: &Config, peer: &str| refusal(config, false, peer.parse().unwrap(), 0);
         let open = Config { protected_mode: false, ..Config::default() };
-        assert_eq!(verdict(&Config::default(), "192.0.2.1:9"), Some(PROTECTED));
-        assert_eq!(verdict(&Config::default(), "[::ffff:127.0.0.1]:9"), None);
-        assert_eq!(verdict(&open, "192.0.2.1:9"), None);
-        assert_eq!(refusal(&Config::default(), true, "192.0.2.1:9".parse().unwrap(), 0), None);
+        assert_eq!(verdict(&Config::default(), "192.0.2.1"), Some(PROTECTED));
+        assert_eq!(verdict(&Config::default(), "::ffff:127.0.0.1"), None);
+        assert_eq!(verdict(&open, "192.0.2.1"), None);
+        assert_eq!(refusal(&Config::default(), true, "192.0.2.1".parse().unwrap(), 0), None);
     }
 }

@@ -94,7 +94,7 @@ impl Server {
                         "the log and a cluster node's state cannot move to another 'dir'".into()
                     );
                 }
-                self.reconfigure_access(config)?;
+                self.reconfigure_access(config, pairs.iter().map(|(name, _)| name))?;
                 self.logging.set_level(config.loglevel);
                 self.shard.tune(tuning(config));
                 self.cluster.iter().for_each(|cluster| cluster.prefer(config.preferences()));
@@ -131,6 +131,5 @@ pub fn tuning(config: &Config) -> Tuning {
         min_replicas: config.min_replicas_to_write,
         automatic_failover: !config.cluster_replica_no_failover,
         require_full_coverage: config.cluster_require_full_coverage,
-        protected: config.protected_mode,
     }
 }

@@ -80,6 +80,7 @@ pub fn failed(config: &Config, error: &anyhow::Error) {
 /// Call once a shutdown can no longer be called off: systemd kills a service that says so and stays.
 pub fn stopping(config: &Config) {
     notify(config, &[NotifyState::Stopping]);
+    let _ = config.unix_socket_path().map(fs::remove_file);
     if !config.pidfile.is_empty() {
         let _ = fs::remove_file(config.dir.join(&config.pidfile));
     }

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::access::AccessControl;
 use crate::config::{Config, Settings};
 use crate::keyspace::Keyspace;
-use crate::listener::{Bound, accept_clients, make_room_for};
+use crate::listener::{Bound, ClientSockets, make_room_for};
 use crate::logging::Logging;
 use crate::migrate;
 use crate::monitoring::Monitoring;
@@ -47,7 +47,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     announce(&settings);
     let access = AccessControl::load(&settings).map_err(anyhow::Error::msg)?;
     make_room_for(config.maxclients);
-    let client_sockets = Bound::new(&config, config.port)?;
+    let client_sockets = ClientSockets::new(&config)?;
     let bus_sockets =
         config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
     let monitoring = Monitoring::open(&settings)?;
@@ -59,6 +59,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         snapshot_name: config.dbfilename.clone(),
         aof_dir_name: config.appenddirname.clone(),
         aof_name: config.appendfilename.clone(),
+        guard: access.guard.clone(),
     };
     crate::memory::at_startup();
     let loading = Instant::now();
@@ -96,12 +97,10 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hang_up = signal(SignalKind::hangup())?;
         crate::scripting::share::start(&server);
-        for listener in client_sockets.listen()? {
-            tokio::spawn(accept_clients(listener.try_into()?, server.clone(), workers.clone()));
-        }
+        let places = client_sockets.serve(&server, &workers)?;
         monitoring.watch(&server);
         service::ready(&config);
-        tracing::info!("Ready to accept connections on port {}", config.port);
+        tracing::info!("Ready to accept connections on {places}");
         loop {
             tokio::select! {
                 _ = terminate.recv() => drop(server.shut_down(Shutdown::default()).await),
@@ -126,12 +125,14 @@ fn announced_address(config: &Config) -> Address {
         .filter(|_| !bound.iter().any(IpAddr::is_unspecified));
     let or_default =
         |announced: u16, default: u16| if announced == 0 { default } else { announced };
+    let tls_port = or_default(config.cluster_announce_tls_port, config.tls_port);
     Address {
         host: match config.cluster_announce_ip.as_str() {
             "" => specific.map(IpAddr::to_string).unwrap_or_default(),
             announced => announced.to_owned(),
         },
-        port: or_default(config.cluster_announce_port, config.port),
+        port: or_default(or_default(config.cluster_announce_port, config.port), tls_port),
+        tls_port,
         bus_port: or_default(config.cluster_announce_bus_port, config.bus_port()),
     }
 }

@@ -2,7 +2,6 @@
 //! changing threads. Any worker may touch any slot; the slots' locks keep them apart.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -15,6 +14,7 @@ use crate::connection::Connection;
 use crate::keyspace::Location;
 use crate::server::Server;
 use crate::stats::{Laps, Meter};
+use crate::transport::Arrival;
 
 pub struct Worker {
     runtime: Runtime,
@@ -50,26 +50,22 @@ impl Worker {
         self.connections.load(Relaxed)
     }
 
-    pub fn adopt(
-        self: &Arc<Self>,
-        server: Arc<Server>,
-        socket: std::net::TcpStream,
-        peer: SocketAddr,
-    ) -> io::Result<()> {
-        let (worker, handle) = (self.clone(), server.clients.add(peer, socket.local_addr()?));
+    pub fn adopt(self: &Arc<Self>, server: Arc<Server>, arrival: Arrival) {
+        let (worker, handle) =
+            (self.clone(), server.clients.add(arrival.peer.clone(), arrival.local.clone()));
         self.connections.fetch_add(1, Relaxed);
         self.runtime.spawn(async move {
             let served = async {
-                let client =
+                let mut client =
                     Client::new(server.clone(), handle.clone(), Laps::new(worker.meter.clone()));
-                Connection::new(client, worker.clone(), socket.try_into()?).serve().await
+                let socket = arrival.open(&mut client).await?;
+                Connection::new(client, worker.clone(), socket).serve().await
             };
             if let Err(error) = served.await {
-                tracing::debug!("Closed the connection of {peer}: {error}");
+                tracing::debug!("Closed the connection of {}: {error}", handle.peer);
             }
             worker.connections.fetch_sub(1, Relaxed);
             server.clients.disconnect(&handle, handle.mailbox.closed().unwrap_or(Closed::Gone));
         });
-        Ok(())
     }
 }

@@ -67,7 +67,7 @@ pub fn encode(command: &[impl AsRef<[u8]>]) -> Vec<u8> {
     bytes
 }
 
-fn read_value(input: &mut impl BufRead) -> io::Result<Value> {
+pub fn read_value(input: &mut impl BufRead) -> io::Result<Value> {
     let line = read_line(input)?;
     let (kind, rest) = line.split_at_checked(1).ok_or_else(|| malformed(&line))?;
     Ok(match (kind, rest) {

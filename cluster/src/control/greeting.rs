@@ -86,14 +86,15 @@ impl Cluster {
     }
 
     pub(super) async fn is_at(&self, address: &Address) -> bool {
-        let ask = async { Stranger::dial(address).await?.call(&Request::Identify, PROMPT).await };
+        let ask =
+            async { Stranger::dial(self, address).await?.call(&Request::Identify, PROMPT).await };
         ask.await.is_ok_and(|node: NodeId| node == self.id())
     }
 
     /// Exchanges cards, and acts on what the other node knows about this one. That may move this node
     /// to another group, so it must run to its end.
     pub(super) async fn greet_at(&self, address: &Address) -> Result<Card, AdminError> {
-        let mut peer = Stranger::dial(address).await?;
+        let mut peer = Stranger::dial(self, address).await?;
         let mine = self.card(&peer.connection).await;
         let introduced_in = mine.identity.cluster;
         let Welcome { card, summons, removed_you, sightings } =
@@ -149,7 +150,12 @@ impl Cluster {
             let summons =
                 summons(group, &Identity { node, raft_id: listed.raft_id, ..group.identity });
             let request = Request::Summon(summons.filter(|_| node != group.identity.node)?);
-            Stranger::dial(&listed.address).await.ok()?.call::<()>(&request, PROMPT).await.ok()
+            Stranger::dial(self, &listed.address)
+                .await
+                .ok()?
+                .call::<()>(&request, PROMPT)
+                .await
+                .ok()
         };
         join_all(topology.roll.awaited.iter().map(summon)).await;
         sleep(SUMMONS_PAUSE).await;
@@ -195,9 +201,13 @@ pub(super) struct Stranger<'a> {
 }
 
 impl<'a> Stranger<'a> {
-    pub async fn dial(address: &'a Address) -> Result<Stranger<'a>, AdminError> {
-        let connection =
-            within(PROMPT, address, Connection::dial(address, Hello::Stranger)).await?;
+    pub async fn dial(cluster: &Cluster, address: &'a Address) -> Result<Stranger<'a>, AdminError> {
+        let connection = within(
+            PROMPT,
+            address,
+            Connection::dial(cluster.shard.guard(), address, Hello::Stranger),
+        )
+        .await?;
         Ok(Stranger { address, connection })
     }
 

@@ -48,7 +48,7 @@ impl Cluster {
     }
 
     async fn try_merge(&self, address: &Address) -> Result<(), AdminError> {
-        let mut peer = Stranger::dial(address).await?;
+        let mut peer = Stranger::dial(self, address).await?;
         let (other, theirs) = peer.call::<Description>(&Request::Describe, PROMPT).await??;
         let (own, ours) = self.describe()?;
         if own == other {
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     pub(super) async fn accept_invitation(&self, address: &Address) -> Result<(), AdminError> {
-        let mut peer = Stranger::dial(address).await?;
+        let mut peer = Stranger::dial(self, address).await?;
         let (other, theirs) = peer.call::<Description>(&Request::Describe, PROMPT).await??;
         let (own, ours) = self.describe()?;
         if own == other { Ok(()) } else { self.join(&peer, &ours, &theirs).await }
@@ -162,7 +162,7 @@ impl Cluster {
         let (asker, reached_at) = (group.identity, address.host.clone());
         let request = Request::Absorb { group: topology.clone().into(), asker, reached_at };
         let outcome: Result<Option<Identity>, AdminError> =
-            async { Stranger::dial(address).await?.call(&request, PATIENT).await? }.await;
+            async { Stranger::dial(self, address).await?.call(&request, PATIENT).await? }.await;
         match outcome {
             Ok(Some(summons)) => self.obey(summons).await,
             Ok(None) => {

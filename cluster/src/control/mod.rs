@@ -90,8 +90,12 @@ fn alone(id: NodeId, address: Address, preferences: Preferences, generation: u64
     (Identity::founding(id, raft_id, generation), Some(topology))
 }
 
-async fn start_group(dir: &Path, (identity, first): Charter) -> io::Result<Arc<Group>> {
-    let group = Group::open(dir, identity).await?;
+async fn start_group(
+    dir: &Path,
+    shard: &Shard,
+    (identity, first): Charter,
+) -> io::Result<Arc<Group>> {
+    let group = Group::open(dir, identity, shard.guard().clone()).await?;
     if let Some(first) = first {
         // Until this is applied the node is the only voter, so it is about to lead.
         let found = Change::from(Amendment::Found(first.into()));
@@ -134,7 +138,7 @@ impl Cluster {
             blueprint,
             preferences: Mutex::new(preferences),
             whereabouts: Mutex::default(),
-            group: Mutex::new(control.block_on(start_group(&dir, charter))?),
+            group: Mutex::new(control.block_on(start_group(&dir, &shard, charter))?),
             dir,
             shard,
             moving: Default::default(),
@@ -175,7 +179,8 @@ impl Cluster {
         self.group().shut_down().await;
         let stored = files::save_state(&self.dir.join(IDENTITY_FILE), &charter);
         stop_on_failure("storing the node's identity", stored);
-        let group = stop_on_failure("starting Raft", start_group(&self.dir, charter).await);
+        let group =
+            stop_on_failure("starting Raft", start_group(&self.dir, &self.shard, charter).await);
         *self.detector.lock() = Detector::new(group.identity.node, Moment::now());
         self.heartbeat.send_modify(|heartbeat| heartbeat.applied_index = 0);
         *self.group.lock() = group;

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use super::Cluster;
-use crate::bus::{Connection, Hello, Purpose, is_same_machine};
+use crate::bus::{Connection, Hello, Purpose};
 use crate::ids::NodeId;
 use crate::raft::Group;
 use crate::replication::Event;
@@ -23,9 +23,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to pause after a failed accept, which usually means no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-const PROTECTED: &str =
-    "that node is in protected mode, and accepts peers only from its own machine";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
@@ -72,11 +69,6 @@ impl Cluster {
     }
 
     async fn serve(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
-        let mut peer = Connection::new(stream)?;
-        if self.shard.tuning().protected && !is_same_machine(address) {
-            // Nothing that it sends is decoded.
-            return timeout(HELLO_TIMEOUT, peer.refuse(PROTECTED)).await?;
-        }
         let group = self.group();
         let admit = |hello| match hello {
             Hello::Member { cluster, to, .. }
@@ -86,9 +78,9 @@ impl Cluster {
             }
             _ => Ok(()),
         };
-        let Hello::Member { from, purpose, .. } =
-            timeout(HELLO_TIMEOUT, peer.accept(admit)).await??
-        else {
+        let accepted = Connection::accept(self.shard.guard(), stream, address, admit);
+        let (mut peer, hello) = timeout(HELLO_TIMEOUT, accepted).await??;
+        let Hello::Member { from, purpose, .. } = hello else {
             return self.answer_stranger(peer).await;
         };
         match purpose {
@@ -103,9 +95,9 @@ impl Cluster {
                     peer.send(&()).await
                 }
             },
-            Purpose::Replication => peer.into_std().map(|stream| self.shard.accept_link(stream)),
+            Purpose::Replication => peer.detach().map(|stream| self.shard.accept_link(stream)),
             Purpose::Service(service) => {
-                peer.into_std().map(|stream| self.services.hand_over(service, (from, stream)))
+                peer.detach().map(|stream| self.services.hand_over(service, (from, stream)))
             }
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use crate::bus::{Connection, Purpose};
+use crate::bus::{Connection, Detached, Purpose};
 use crate::ids::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum Service {
     Status,
 }
 
-type Caller = (NodeId, std::net::TcpStream);
+type Caller = (NodeId, Detached);
 
 /// The services that this node offers.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl Callers {
     pub async fn next(&mut self) -> (NodeId, Connection) {
         loop {
             let (from, stream) = self.0.recv().await.expect("a service is offered once");
-            match stream.try_into().and_then(Connection::new) {
+            match stream.attach() {
                 Ok(connection) => return (from, connection),
                 Err(error) => tracing::debug!("Lost a stream from {from}: {error}"),
             }

@@ -23,7 +23,12 @@ pub fn nodes(numbers: &[usize]) -> BTreeSet<NodeId> {
 pub fn cluster(sites: &[&str], replicas: usize) -> Topology {
     let applicants = sites.iter().enumerate().map(|(number, site)| {
         let (zone, host) = site.split_once('/').unwrap_or(("", site));
-        let address = Address { host: host.into(), port: 7000, bus_port: 17_000 + number as u16 };
+        let address = Address {
+            host: host.into(),
+            port: 7000,
+            tls_port: 0,
+            bus_port: 17_000 + number as u16,
+        };
         let preferences =
             Preferences { zone: zone.into(), migration_barrier: Some(1), promote_stale: false };
         Applicant {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{Applied, Identity};
-use crate::bus::{Connection, Hello, Purpose};
+use crate::bus::{Connection, Guard, Hello, Purpose};
 use crate::ids::{Boot, NodeId};
 use crate::topology::Address;
 
@@ -27,13 +27,18 @@ pub struct Sighting {
 #[derive(Clone)]
 pub struct Directory {
     identity: Identity,
+    guard: Arc<Guard>,
     pub(super) applied: watch::Receiver<Applied>,
     sightings: Arc<Mutex<BTreeMap<NodeId, Sighting>>>,
 }
 
 impl Directory {
-    pub(super) fn new(identity: Identity, applied: watch::Receiver<Applied>) -> Directory {
-        Directory { identity, applied, sightings: Arc::default() }
+    pub(super) fn new(
+        identity: Identity,
+        guard: Arc<Guard>,
+        applied: watch::Receiver<Applied>,
+    ) -> Directory {
+        Directory { identity, guard, applied, sightings: Arc::default() }
     }
 
     /// Keeps at most one for each member.
@@ -75,7 +80,8 @@ impl Directory {
         }
         let Identity { cluster, node: from, .. } = self.identity;
         let hello = Hello::Member { cluster, from, to, purpose };
-        let attempts = addresses.into_iter().map(|it| Box::pin(Connection::dial(it, hello)));
+        let attempts =
+            addresses.into_iter().map(|it| Box::pin(Connection::dial(&self.guard, it, hello)));
         Ok(select_ok(attempts).await?.0)
     }
 }

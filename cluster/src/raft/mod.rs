@@ -23,6 +23,7 @@ use openraft::{ChangeMembers, Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::bus::Guard;
 use crate::files;
 use crate::ids::{ClusterId, NodeId};
 use crate::topology::{Address, Change, RaftId, Refusal, Topology};
@@ -141,13 +142,13 @@ fn config() -> Config {
 
 impl Group {
     /// Starts this node's part of the group, and deletes the files of any group that it was in before.
-    pub async fn open(dir: &Path, identity: Identity) -> io::Result<Group> {
+    pub async fn open(dir: &Path, identity: Identity, guard: Arc<Guard>) -> io::Result<Group> {
         let stem = format!("raft-{}", identity.cluster);
         files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
         let log = LogStore::open(dir.join(format!("{stem}.log")))?;
         let (machine, applied) =
             StateMachine::open(dir.join(format!("{stem}.snapshot")), log.clone())?;
-        let directory = Directory::new(identity, applied.clone());
+        let directory = Directory::new(identity, guard, applied.clone());
         let config = Arc::new(config().validate().map_err(io::Error::other)?);
         let network = directory.clone();
         let raft = openraft::Raft::new(identity.raft_id, config, network, log.clone(), machine);

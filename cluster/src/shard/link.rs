@@ -4,11 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use tempfile::NamedTempFile;
-use tokio::net::TcpStream;
 
 use super::Shard;
 use super::outbox::Outbox;
-use crate::bus::{self, Connection, Hello, Purpose, Reader};
+use crate::bus::{self, Connection, Detached, Guard, Hello, Purpose, Reader};
 use crate::files;
 use crate::ids::NodeId;
 use crate::replication::{Event, LinkId, Message};
@@ -17,21 +16,25 @@ use crate::replication::{Event, LinkId, Message};
 const MAX_UNFINISHED: u64 = 64 << 20;
 
 pub(super) fn dial(shard: &Arc<Shard>, link: LinkId, to: NodeId) -> Arc<Outbox> {
-    let view = shard.view();
+    let (view, guard) = (shard.view(), shard.guard().clone());
     spawn(shard, link, async move {
         let node = view.topology.nodes.get(&to).ok_or(io::ErrorKind::NotFound)?;
         let (cluster, from, purpose) = (view.cluster, view.me, Purpose::Replication);
-        Connection::dial(&node.address, Hello::Member { cluster, from, to, purpose }).await
+        Connection::dial(&guard, &node.address, Hello::Member { cluster, from, to, purpose }).await
     })
 }
 
 impl Shard {
+    pub(crate) fn guard(&self) -> &Arc<Guard> {
+        &self.options.guard
+    }
+
     /// Takes over a connection on which a primary is about to introduce itself.
-    pub(crate) fn accept_link(self: &Arc<Self>, stream: std::net::TcpStream) {
+    pub(crate) fn accept_link(self: &Arc<Self>, stream: Detached) {
         let mut core = self.core.lock();
         core.links_accepted += 1;
         let link = LinkId::Accepted(core.links_accepted);
-        let outbox = spawn(self, link, async { Connection::new(TcpStream::from_std(stream)?) });
+        let outbox = spawn(self, link, async { stream.attach() });
         core.links.insert(link, outbox);
     }
 }

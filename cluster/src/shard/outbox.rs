@@ -14,11 +14,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
-use crate::bus;
+use crate::bus::{self, Writer};
 use crate::log::Stamp;
 use crate::replication::Message;
 
@@ -30,7 +29,7 @@ const FILE_READ_SIZE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    socket: OnceLock<OwnedWriteHalf>,
+    socket: OnceLock<Writer>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -116,7 +115,7 @@ impl Outbox {
     }
 
     /// Sends what [`Self::flush`] could not, until the outbox is closed.
-    pub async fn run(&self, socket: OwnedWriteHalf, dir: &Path) -> io::Result<()> {
+    pub async fn run(&self, socket: Writer, dir: &Path) -> io::Result<()> {
         let socket = self.socket.get_or_init(|| socket);
         // In sending order, all ahead of the queue.
         let (mut piece, mut snapshot, mut spill) = (Bytes::new(), None, None);
@@ -147,7 +146,7 @@ impl Outbox {
                 state.delegated = !state.queue.is_empty() || state.awaiting_snapshot;
                 !state.queue.is_empty()
             } else {
-                piece.advance(unless_blocked(socket.try_write(&piece))?);
+                piece.advance(unless_blocked(socket.try_write_vectored(&[IoSlice::new(&piece)]))?);
                 true
             };
             tokio::select! {
@@ -164,7 +163,7 @@ impl State {
         std::mem::take(&mut self.queue)
     }
 
-    fn write_queue(&mut self, socket: &OwnedWriteHalf) -> io::Result<()> {
+    fn write_queue(&mut self, socket: &Writer) -> io::Result<()> {
         while !self.queue.is_empty() && !self.awaiting_snapshot {
             let mut slices = [IoSlice::new(&[]); 32];
             let count = slices.len().min(self.queue.len());

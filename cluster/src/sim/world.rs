@@ -28,7 +28,6 @@ pub const DEFAULTS: Tuning = Tuning {
     min_replicas: 0,
     automatic_failover: true,
     require_full_coverage: false,
-    protected: true,
 };
 
 pub struct World {

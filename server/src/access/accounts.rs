@@ -110,6 +110,7 @@ impl Server {
                 }
             }
         }
+        self.access.follow_default_user(&accounts);
         self.access.version.fetch_add(1, Release);
         drop(accounts);
         for handle in if changed { self.clients.all() } else { vec![] } {

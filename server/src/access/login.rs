@@ -183,6 +183,13 @@ impl Client {
         Ok(())
     }
 
+    /// Without such a user it stays as any new client is, and may still use `AUTH`.
+    pub fn log_in_by_certificate(&mut self, name: &[u8]) {
+        if !self.become_user(name, |user| user.enabled) {
+            self.note_denial(Reason::Certificate, Context::TopLevel, name, b"");
+        }
+    }
+
     fn become_user(&mut self, name: &[u8], admits: impl FnOnce(&User) -> bool) -> bool {
         let identity = &self.handle.identity;
         let Some(login) = Login::to(&self.server.access, identity, name, admits) else {

@@ -7,6 +7,7 @@
 mod absent;
 mod accounts;
 mod command_rules;
+mod credentials;
 mod file;
 mod log;
 mod login;
@@ -18,10 +19,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Mutex, RwLock};
+use slotraft_cluster::Guard;
 
-use crate::config::{Config, Settings};
-use crate::server::Server;
-use accounts::{Account, Accounts, Edits};
+use crate::config::Settings;
+use crate::tls::Tls;
+use accounts::{Account, Accounts};
 
 pub use accounts::UserChange;
 pub use command_rules::{CATEGORIES, category};
@@ -41,6 +43,9 @@ pub struct AccessControl {
     nobody: Arc<User>,
     /// Held while `aclfile` is read or written.
     file_turn: Mutex<()>,
+    tls: RwLock<Tls>,
+    /// What the bus demands of peers, which follows from the settings and the default user.
+    pub guard: Arc<Guard>,
     pub log: Mutex<Log>,
     pub renames: Arc<Renames>,
 }
@@ -51,14 +56,19 @@ impl AccessControl {
         let users = file::initial_users(&config, &actions.users)?;
         let accounts =
             users.into_iter().map(|(name, user)| (name.clone(), Account::new(name, user)));
-        Ok(AccessControl {
+        let access = AccessControl {
             accounts: RwLock::new(accounts.collect()),
             version: AtomicU64::new(0),
             nobody: Arc::new(User::new(false)),
             file_turn: Mutex::new(()),
+            tls: RwLock::default(),
+            guard: Arc::default(),
             log: Mutex::default(),
             renames: Arc::new(Renames::new(&actions.renames)?),
-        })
+        };
+        access.set_credentials(&config, Tls::load(&config)?);
+        access.follow_default_user(&access.accounts.read());
+        Ok(access)
     }
 
     pub fn user(&self, name: &[u8]) -> Option<Arc<User>> {
@@ -77,20 +87,5 @@ impl AccessControl {
     pub fn describe_users(&self) -> Vec<Vec<u8>> {
         let accounts = self.accounts.read();
         accounts.iter().filter_map(|(name, account)| Some(account.user()?.describe(name))).collect()
-    }
-}
-
-impl Server {
-    /// Follows a change of the settings, which are still the old ones.
-    pub fn reconfigure_access(&self, config: &Config) -> Result<(), String> {
-        if config.requirepass != self.settings.current().requirepass {
-            self.edit_users(None, |accounts| {
-                let mut user = accounts[DEFAULT_USER].user().map(Arc::unwrap_or_clone);
-                user.iter_mut().for_each(|user| user.require(&config.requirepass));
-                Ok(Edits::from([(DEFAULT_USER.into(), user)]))
-            })?;
-        }
-        self.access.log.lock().entries.truncate(config.acllog_max_len);
-        Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! The part of a client that others can see and reach.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -15,12 +14,13 @@ use crate::command::Command;
 use crate::config::{ClientClass, OutputLimit, OutputLimits};
 use crate::pubsub::Kind;
 use crate::tracking::Tracking;
+use crate::transport::Endpoint;
 
 pub struct Handle {
     pub id: u64,
-    pub peer: SocketAddr,
+    pub peer: Endpoint,
     /// The address that the client reached us on.
-    pub local: SocketAddr,
+    pub local: Endpoint,
     pub connected: Instant,
     pub identity: Identity,
     pub mailbox: Mailbox,
@@ -82,7 +82,7 @@ impl Handle {
     /// What a client may leave unread of all that it did not ask for, whatever its output limit.
     pub const MAX_UNREAD_MAIL: usize = 1 << 30;
 
-    pub fn new(id: u64, peer: SocketAddr, local: SocketAddr) -> Handle {
+    pub fn new(id: u64, peer: Endpoint, local: Endpoint) -> Handle {
         Handle {
             id,
             peer,
@@ -101,7 +101,7 @@ impl Handle {
     }
 
     pub fn is_local(&self) -> bool {
-        slotraft_cluster::is_same_machine(self.peer)
+        self.peer.ip().is_loopback()
     }
 
     pub(super) fn set_protocol(&self, protocol: Protocol) {
@@ -214,6 +214,7 @@ impl Handle {
             ('t', tracking.is_some()),
             ('R', tracking.is_some_and(|(is_broken, _)| is_broken)),
             ('B', tracking.is_some_and(|(_, broadcast)| broadcast)),
+            ('U', matches!(self.peer, Endpoint::Unix(_))),
             ('r', profile.accepts_lag),
             ('e', profile.no_evict),
             ('T', profile.no_touch),

@@ -1,7 +1,6 @@
 //! Every connected client, and the limits that are checked by time instead of by command.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Closed, Handle};
 use crate::config::Config;
+use crate::transport::Endpoint;
 
 #[derive(Default)]
 pub struct Registry {
@@ -17,7 +17,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn add(&self, peer: SocketAddr, local: SocketAddr) -> Arc<Handle> {
+    pub fn add(&self, peer: Endpoint, local: Endpoint) -> Arc<Handle> {
         let handle = Arc::new(Handle::new(self.last_id.fetch_add(1, Relaxed) + 1, peer, local));
         self.clients.lock().insert(handle.id, handle.clone());
         handle

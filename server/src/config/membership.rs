@@ -24,7 +24,7 @@ impl Format<Vec<Address>> for Nodes {
     }
 
     fn show(&self, nodes: &Vec<Address>) -> String {
-        let show_one = |Address { host, port, bus_port }: &Address| match port
+        let show_one = |Address { host, port, bus_port, .. }: &Address| match port
             .checked_add(BUS_PORT_OFFSET)
             == Some(*bus_port)
         {
@@ -52,7 +52,12 @@ fn parse_node(entry: &str) -> Option<Address> {
         Some((port, bus_port)) => (number(port)?, number(bus_port)?),
         None => (number(ports)?, number(ports)?.checked_add(BUS_PORT_OFFSET)?),
     };
-    Some(Address { host: Host.parse(host).ok().filter(|host| !host.is_empty())?, port, bus_port })
+    Some(Address {
+        host: Host.parse(host).ok().filter(|host| !host.is_empty())?,
+        port,
+        tls_port: 0,
+        bus_port,
+    })
 }
 
 impl Config {

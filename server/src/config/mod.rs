@@ -23,6 +23,7 @@ mod membership;
 mod rewrite;
 mod setting;
 mod settings;
+mod sockets;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -38,4 +39,5 @@ pub use guarantees::Guarantees;
 pub(crate) use load::lines_of;
 pub(crate) use rewrite::replace_file;
 pub use settings::Settings;
+pub use sockets::Demand;
 pub use table::{BUS_PORT_OFFSET, Config};

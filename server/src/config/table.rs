@@ -17,6 +17,7 @@ use super::format::{
 };
 use super::membership::Nodes;
 use super::setting::{Change, Setting, settings};
+use super::sockets::{BY_COMMON_NAME, DEMANDS, Demand, Mode};
 
 // Redis's limits are those of its C types, and they show in its error texts.
 pub(super) const INT: i64 = i32::MAX as i64;
@@ -29,12 +30,16 @@ const MB: i64 = 1 << 20;
 pub const BUS_PORT_OFFSET: u16 = 10_000;
 
 settings! {
-    /// The TCP port for clients.
+    /// The TCP port for clients; 0 for none.
     "port" => port: u16 = "6379", Integer(0, PORT), Startup;
     /// The HTTP port for metrics, health checks and the status page; 0 for none.
     "metrics-port" => metrics_port: u16 = "0", Integer(0, PORT), Startup;
     /// Where to listen. `*` and `::*` mean every address; a leading `-` skips one that is missing.
     "bind" => bind: Vec<BindAddress> = "* -::*", Addresses, Startup;
+    /// The path of a Unix socket for clients; empty for none.
+    "unixsocket" => unixsocket: String = "", Text, Startup;
+    /// Its permissions; 0 leaves them to the umask.
+    "unixsocketperm" => unixsocketperm: u32 = "0", Mode, Startup;
     /// Serve only clients on this machine, unless the default user has a password.
     "protected-mode" => protected_mode: bool = "yes", YesNo, Live;
     /// Who may use `DEBUG`: nobody, everybody, or clients on the loopback interface.
@@ -71,12 +76,53 @@ settings! {
 
     /// The password of the default user; empty for none.
     "requirepass" => requirepass: String = "", Text, Live;
+    /// The secret that nodes prove to each other; empty for `requirepass`.
+    "masterauth" | "primaryauth" => masterauth: String = "", Text, Live;
+    /// A second secret that will do, while the first is being changed node by node.
+    "cluster-previous-secret" => cluster_previous_secret: String = "", Text, Live;
     /// The file of users, for `ACL LOAD` and `ACL SAVE`.
     "aclfile" => aclfile: String = "", Text, Startup;
     /// The channels that a new user may use.
     "acl-pubsub-default" => acl_pubsub_default: bool = "resetchannels", ALL_CHANNELS, Live;
     /// How many entries `ACL LOG` keeps.
     "acllog-max-len" => acllog_max_len: usize = "128", Integer(0, LONG), Live;
+
+    /// The port for clients that use TLS; 0 for none.
+    "tls-port" => tls_port: u16 = "0", Integer(0, PORT), Startup;
+    /// Use TLS between nodes, with a certificate at each end, and for `MIGRATE`.
+    "tls-cluster" => tls_cluster: bool = "no", YesNo, Live;
+    /// Use TLS between nodes, as `tls-cluster` does.
+    "tls-replication" => tls_replication: bool = "no", YesNo, Live;
+    /// The node's certificate, followed by any intermediate ones, in PEM form.
+    "tls-cert-file" => tls_cert_file: String = "", Text, Live;
+    /// Its private key, in PEM form and not encrypted.
+    "tls-key-file" => tls_key_file: String = "", Text, Live;
+    /// Another certificate for when the node connects to others.
+    "tls-client-cert-file" => tls_client_cert_file: String = "", Text, Live;
+    /// The key of that one.
+    "tls-client-key-file" => tls_client_key_file: String = "", Text, Live;
+    /// The authorities whose certificates are trusted.
+    "tls-ca-cert-file" => tls_ca_cert_file: String = "", Text, Live;
+    /// A folder of further authorities, as `openssl rehash` prepares it.
+    "tls-ca-cert-dir" => tls_ca_cert_dir: String = "", Text, Live;
+    /// Whether clients must show a certificate. Other nodes always must.
+    "tls-auth-clients" => tls_auth_clients: Demand = "yes", DEMANDS, Live;
+    /// Log a client in as the user that its certificate's common name names.
+    "tls-auth-clients-user" => tls_auth_clients_user: bool = "off", BY_COMMON_NAME, Live;
+    /// `TLSv1.2`, `TLSv1.3` or both; empty for both.
+    "tls-protocols" => tls_protocols: String = "", Text, Live;
+    /// The cipher suites for TLS 1.2, by OpenSSL's names; empty for all.
+    "tls-ciphers" => tls_ciphers: String = "", Text, Live;
+    /// The same for TLS 1.3.
+    "tls-ciphersuites" => tls_ciphersuites: String = "", Text, Live;
+    /// Choose the suite by the node's order instead of the client's.
+    "tls-prefer-server-ciphers" => tls_prefer_server_ciphers: bool = "no", YesNo, Live;
+    /// Let clients resume sessions.
+    "tls-session-caching" => tls_session_caching: bool = "yes", YesNo, Live;
+    /// How many sessions are kept for that.
+    "tls-session-cache-size" => tls_session_cache_size: usize = "20480", Integer(1, 1 << 20), Live;
+    /// For how long.
+    "tls-session-cache-timeout" => tls_session_cache_timeout: Duration = "300", Seconds(0, INT), Live;
 
     /// The microseconds from which a command enters the slow log; -1 for never.
     "slowlog-log-slower-than" | "commandlog-execution-slower-than"
@@ -197,7 +243,7 @@ settings! {
     "cluster-migration-barrier" => cluster_migration_barrier: usize = "1", Integer(0, INT), Live;
     /// For caches: lead with stale data or none, rather than leave slots down. This loses writes.
     "cluster-allow-stale-promotion" => cluster_allow_stale_promotion: bool = "no", YesNo, Live;
-    /// The TCP port for other nodes; 0 for `port` + 10000.
+    /// The TCP port for other nodes; 0 for 10000 above `port` or, under `tls-cluster`, above `tls-port`.
     "cluster-port" => cluster_port: u16 = "0", Integer(0, PORT), Startup;
     /// The silence after which a node is suspected to be down.
     "cluster-node-timeout" => cluster_node_timeout: Duration = "500", Millis(THREE_BEATS, LONG), Live;
@@ -210,6 +256,8 @@ settings! {
     "cluster-announce-ip" => cluster_announce_ip: String = "", Host, Startup;
     /// The client port that others reach this node at; 0 for `port`.
     "cluster-announce-port" => cluster_announce_port: u16 = "0", Integer(0, PORT), Startup;
+    /// The same for `tls-port`.
+    "cluster-announce-tls-port" => cluster_announce_tls_port: u16 = "0", Integer(0, PORT), Startup;
     /// The bus port that others reach this node at; 0 for the one it listens on.
     "cluster-announce-bus-port" => cluster_announce_bus_port: u16 = "0", Integer(0, PORT), Startup;
     /// How many databases a cluster has. `valkey-cli` asks for it.
@@ -225,14 +273,6 @@ settings! {
 }
 
 impl Config {
-    /// The port that a cluster node listens on for other nodes. Loading has checked that it fits.
-    pub fn bus_port(&self) -> u16 {
-        match self.cluster_port {
-            0 => self.port.saturating_add(BUS_PORT_OFFSET),
-            port => port,
-        }
-    }
-
     pub fn snapshot_path(&self) -> PathBuf {
         self.dir.join(&self.dbfilename)
     }
@@ -247,28 +287,7 @@ impl Config {
 
     /// Checks what can be judged only once every directive has been read.
     pub(super) fn check(&self) -> Result<(), String> {
-        if self.port == 0 || self.bind.is_empty() {
-            return Err("'port 0' or an empty 'bind' leaves nowhere to listen".into());
-        }
-        let bus_port = self.cluster_enabled.then(|| self.bus_port());
-        if self.metrics_port != 0 && [Some(self.port), bus_port].contains(&Some(self.metrics_port))
-        {
-            return Err("'metrics-port' must differ from 'port' and from the bus port".into());
-        }
         self.check_cluster_nodes()?;
-        if !self.cluster_enabled {
-            return Ok(());
-        }
-        if self.cluster_port == 0 && self.port.checked_add(BUS_PORT_OFFSET).is_none() {
-            return Err(format!(
-                "the bus port, {} + {BUS_PORT_OFFSET}, is above {PORT}: \
-                 lower 'port' or set 'cluster-port'",
-                self.port
-            ));
-        }
-        if self.cluster_port == self.port {
-            return Err("'cluster-port' must differ from 'port'".into());
-        }
-        Ok(())
+        self.check_ports()
     }
 }

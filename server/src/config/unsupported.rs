@@ -16,14 +16,11 @@ pub(super) struct Unsupported {
 }
 
 pub(super) static UNSUPPORTED: &[Unsupported] = &[
-    value(&["masterauth", "primaryauth"], "", "authentication"),
-    value(&["masteruser", "primaryuser"], "", "authentication"),
-    value(&["tls-port"], "0", "TLS"),
-    value(&["tls-cluster"], "no", "TLS"),
-    value(&["tls-replication"], "no", "TLS"),
-    value(&["cluster-announce-tls-port"], "0", "TLS"),
-    value(&["cluster-announce-client-tls-port"], "0", "TLS"),
-    value(&["unixsocket"], "", "listening on a Unix socket"),
+    value(&["tls-key-file-pass"], "", "an encrypted private key"),
+    value(&["tls-client-key-file-pass"], "", "an encrypted private key"),
+    value(&["tls-dh-params-file"], "", "key exchange without elliptic curves"),
+    value(&["tls-auto-reload-interval"], "0", "reloading certificates without CONFIG SET"),
+    value(&["cluster-announce-client-tls-port"], "0", "a separate address for clients"),
     value(&["rdma-port"], "0", "RDMA"),
     value(&["bind-source-addr"], "", "choosing the source of outgoing connections"),
     value(&["socket-mark-id"], "0", "marking sockets"),

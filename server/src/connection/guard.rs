@@ -63,7 +63,7 @@ impl Round<'_> {
                 Verdict::Unavailable => return Err(Stop::Unavailable(Some(slot))),
                 Verdict::TryAgain => TRY_AGAIN,
                 Verdict::Ask => match self.server.shard.view().route_asked(slot) {
-                    Route::Moved(to) => redirection("ASK", slot, to),
+                    Route::Moved(to) => redirection(client, "ASK", slot, to),
                     _ => return Err(Stop::Unavailable(Some(slot))),
                 },
             };

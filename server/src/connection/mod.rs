@@ -20,14 +20,13 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
-
 use crate::batch::Batch;
 use crate::client::Client;
 use crate::command::CommandError;
 use crate::config::Config;
 use crate::keyspace::Journal;
 use crate::server::Server;
+use crate::transport::Socket;
 use crate::worker::Worker;
 use dispatch::Stop;
 use redirect::Hold;
@@ -55,7 +54,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(client: Client, worker: Arc<Worker>, socket: TcpStream) -> Connection {
+    pub fn new(client: Client, worker: Arc<Worker>, socket: Socket) -> Connection {
         let server = &client.server;
         let (version, config) = (server.config_version(), server.settings.current());
         let mut batch = Batch::new(config.proto_max_bulk_len);

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::Connection;
+use crate::client::Client;
 use crate::command::CommandError;
 
 /// Longer than a failover, and shorter than the 2 s after which some clients send a command again.
@@ -28,8 +29,12 @@ pub(super) struct Hold {
 }
 
 /// `kind` is `MOVED` or `ASK`.
-pub(super) fn redirection(kind: &str, slot: Slot, to: &Address) -> CommandError {
-    CommandError::new(format!("{kind} {slot} {}:{}", to.host, to.port))
+pub(super) fn redirection(client: &Client, kind: &str, slot: Slot, to: &Address) -> CommandError {
+    CommandError::new(format!(
+        "{kind} {slot} {}:{}",
+        to.host,
+        to.client_port(client.handle.peer.is_tls())
+    ))
 }
 
 impl Connection {
@@ -51,7 +56,9 @@ impl Connection {
         };
         let failure = match slot.map(|slot| (slot, server.shard.route(&view, slot))) {
             Some((slot, Route::Moved(_))) if holds == Some(true) || is_asked(slot) => DOWN,
-            Some((slot, Route::Moved(to))) => return Ok(Some(redirection("MOVED", slot, to))),
+            Some((slot, Route::Moved(to))) => {
+                return Ok(Some(redirection(&self.client, "MOVED", slot, to)));
+            }
             Some((_, Route::Unassigned)) => return Ok(Some(UNASSIGNED)),
             Some((_, Route::Down)) => return Ok(Some(DOWN)),
             None if view.is_replica() => LOADING,

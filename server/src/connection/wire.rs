@@ -2,17 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use slotraft_cluster::{Deposed, Lobby, Offset, Tenure};
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
 
 use crate::client::{Client, Closed, Commit, Handle, Mail};
 use crate::server::Server;
+use crate::transport::Socket;
 
 /// The least room offered to a read.
 const READ_SIZE: usize = 16 << 10;
@@ -25,7 +24,7 @@ const STRANGER_INPUT: usize = 1 << 20;
 const STRANGER_OUTPUT: usize = SIZEABLE_BACKLOG;
 
 pub(super) struct Wire {
-    socket: TcpStream,
+    socket: Socket,
     lobby: Arc<Lobby>,
     /// The tenure that the held replies were made in.
     pub tenure: Arc<Tenure>,
@@ -52,7 +51,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream, lobby: Arc<Lobby>, client: &Client) -> Wire {
+    pub fn new(socket: Socket, lobby: Arc<Lobby>, client: &Client) -> Wire {
         let (input, output, holds) = Default::default();
         let (consumed, sent) = (0, 0);
         Wire {
@@ -172,7 +171,7 @@ impl Wire {
         if self.input.capacity() - self.input.len() < READ_SIZE / 2 {
             self.input.reserve(READ_SIZE);
         }
-        let size = ready!(pin!(self.socket.read_buf(&mut self.input)).poll(context))?;
+        let size = ready!(self.socket.poll_read(context, &mut self.input))?;
         self.input_ended = size == 0;
         self.bytes_read += size as u64;
         let read = &self.handle.traffic.read;
@@ -211,13 +210,14 @@ impl Wire {
         let released = self.holds.front().map_or(self.output.len(), |&(start, _)| start);
         while self.sent < released {
             let ready = &self.output[self.sent..released];
-            let size = ready!(Pin::new(&mut self.socket).poll_write(context, ready))?;
+            let size = ready!(self.socket.poll_write(context, ready))?;
             let written = &self.handle.traffic.written;
             written.store(written.load(Relaxed) + size as u64, Relaxed);
             self.sent += size;
         }
         let discarded = discard_front(&mut self.output, &mut self.sent);
         self.holds.iter_mut().for_each(|(start, _)| *start -= discarded);
+        ready!(self.socket.poll_flush(context))?;
         if self.holds.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 

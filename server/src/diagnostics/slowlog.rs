@@ -1,7 +1,6 @@
 //! The latest commands that took long to execute. The wait for a commit is not part of that.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,6 +10,7 @@ use super::without_secrets;
 use crate::client::Handle;
 use crate::config::Config;
 use crate::keyspace::now;
+use crate::transport::Endpoint;
 
 #[derive(Default)]
 pub struct SlowLog(Mutex<Entries>);
@@ -27,7 +27,7 @@ pub struct SlowEntry {
     pub unix_seconds: i64,
     pub duration: Duration,
     pub args: Vec<Vec<u8>>,
-    pub peer: SocketAddr,
+    pub peer: Endpoint,
     pub client_name: String,
 }
 
@@ -45,7 +45,7 @@ impl SlowLog {
             return;
         }
         let (args, unix_seconds) = (abridged(request, config), now().seconds());
-        let (peer, client_name) = (client.peer, client.profile.lock().labels.name.clone());
+        let (peer, client_name) = (client.peer.clone(), client.profile.lock().labels.name.clone());
         let Entries { newest_first, next_id } = &mut *self.0.lock();
         let id = std::mem::replace(next_id, *next_id + 1);
         newest_first.push_front(SlowEntry { id, unix_seconds, duration, args, peer, client_name });

@@ -1,8 +1,11 @@
 //! Passwords, users and TLS, on the client port and on the bus.
 
+mod authority;
+mod bus;
 mod decisions;
 mod files;
 mod sessions;
+mod sockets;
 
 use slotraft_tests::{Client, Server, Value};
 
@@ -35,4 +38,8 @@ fn assert_closed(client: &mut Client) {
     use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
     let error = client.receive().unwrap_err();
     assert!(matches!(error.kind(), UnexpectedEof | ConnectionReset), "{error}");
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
 }

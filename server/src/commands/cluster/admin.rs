@@ -56,7 +56,7 @@ fn parse_address(mut args: Args<'_>) -> Result<Address, CommandError> {
     };
     match (host.parse::<IpAddr>(), u16::try_from(port), u16::try_from(bus_port)) {
         (Ok(ip), Ok(port @ 1..), Ok(bus_port @ 1..)) => {
-            Ok(Address { host: ip.to_canonical().to_string(), port, bus_port })
+            Ok(Address { host: ip.to_canonical().to_string(), port, tls_port: 0, bus_port })
         }
         _ => Err(CommandError::general(format_args!(
             "Invalid node address specified: {host}:{port}"

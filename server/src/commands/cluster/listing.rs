@@ -82,7 +82,7 @@ fn slots(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
 
 fn write_endpoint(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
     fields.item().bulk(member.host(client));
-    fields.item().integer(member.address().port.into());
+    fields.item().integer(member.port(client).into());
     fields.item().bulk(member.id.to_string());
     // Further names of the node, of which it has none.
     fields.item().map(|_| {});
@@ -114,7 +114,13 @@ fn shards(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
 fn write_details(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
     let host = member.host(client);
     fields.field("id").bulk(member.id.to_string());
-    fields.field("port").integer(member.address().port.into());
+    let (port, tls_port) = (member.address().port, member.address().tls_port);
+    if port != tls_port {
+        fields.field("port").integer(port.into());
+    }
+    if tls_port != 0 {
+        fields.field("tls-port").integer(tls_port.into());
+    }
     fields.field("ip").bulk(&host);
     fields.field("endpoint").bulk(&host);
     fields.field("role").bulk(if member.is_primary() { "master" } else { "replica" });

@@ -65,14 +65,19 @@ impl<'a> Member<'a> {
     /// Several client libraries cannot use an empty host.
     pub fn host(self, client: &Client) -> String {
         match self.address().host.as_str() {
-            "" => client.handle.local.ip().to_canonical().to_string(),
+            "" => client.handle.local.ip().to_string(),
             host => host.to_owned(),
         }
     }
 
+    pub fn port(self, client: &Client) -> u16 {
+        self.address().client_port(client.handle.peer.is_tls())
+    }
+
     /// Its line in `CLUSTER NODES`. Heartbeats are not answered, so there are no ping and pong times.
     pub fn line(self, client: &Client) -> String {
-        let (id, shard, Address { host, port, bus_port }) = (self.id, self.shard, self.address());
+        let (id, shard, Address { host, bus_port, .. }) = (self.id, self.shard, self.address());
+        let port = self.port(client);
         let owns_slots = self.is_primary() && !shard.slots.is_empty();
         let (host, slots) = match owns_slots {
             true => (self.host(client), format!(" {}", shard.slots)),

@@ -174,7 +174,7 @@ impl Job<'_> {
         let port = parse_i64(self.options.port).and_then(|port| u16::try_from(port).ok());
         for member in view.topology.shards.get(&target).iter().flat_map(|shard| &shard.members) {
             let address = &view.topology.nodes[member].address;
-            if Some(address.port) == port
+            if [false, true].iter().any(|&tls| Some(address.client_port(tls)) == port)
                 && remote::is_same_host(&address.host, &self.options).await
             {
                 let no_database = remote::refusal("ERR SELECT is not allowed in cluster mode");
@@ -221,7 +221,8 @@ impl Job<'_> {
         if frozen.keys.is_empty() {
             return Ok(false);
         }
-        let (restored, outcome) = remote::send(&self.options, &commands, frozen.keys.len()).await;
+        let (restored, outcome) =
+            remote::send(self.server, &self.options, &commands, frozen.keys.len()).await;
         let moved = frozen.keys.iter().zip(restored).filter(|(_, ok)| *ok && !self.options.copy);
         let moved = Vec::from_iter(moved.map(|(key, _)| &key[..]));
         if !moved.is_empty() {

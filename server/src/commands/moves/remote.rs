@@ -10,6 +10,8 @@ use tokio::time::timeout;
 
 use super::migrate::Options;
 use crate::command::CommandError;
+use crate::server::Server;
+use crate::transport::Outbound;
 
 /// The timeout is for each step, as in Redis, so a large value may take longer in all.
 const WRITE_SIZE: usize = 64 << 10;
@@ -26,23 +28,27 @@ pub fn refusal(cause: impl std::fmt::Display) -> CommandError {
 
 /// Returns which of the `count` commands are known to have succeeded, and the first failure.
 pub async fn send(
+    server: &Server,
     options: &Options<'_>,
     commands: &[u8],
     count: usize,
 ) -> (Vec<bool>, Result<(), CommandError>) {
     let mut restored = vec![];
-    let outcome = converse(options, commands, count, &mut restored).await;
+    let outcome = converse(server, options, commands, count, &mut restored).await;
     (restored, outcome)
 }
 
 async fn converse(
+    server: &Server,
     options: &Options<'_>,
     commands: &[u8],
     count: usize,
     restored: &mut Vec<bool>,
 ) -> Result<(), CommandError> {
     let patience = options.timeout;
-    let stream = within(patience, connect(options)).await.ok_or(NOT_SENT)?;
+    let stream = within(patience, async { server.secure(connect(options).await?).await })
+        .await
+        .ok_or(NOT_SENT)?;
     let mut link = Link { stream: BufReader::new(stream), patience };
     let (mut opening, db) = (vec![], options.db.to_string());
     if !options.credentials.is_empty() {
@@ -86,7 +92,7 @@ async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>
 }
 
 struct Link {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Outbound>>,
     patience: Duration,
 }
 
@@ -95,7 +101,7 @@ impl Link {
         for piece in bytes.chunks(WRITE_SIZE) {
             within(self.patience, self.stream.write_all(piece)).await.ok_or(NOT_SENT)?;
         }
-        Ok(())
+        within(self.patience, self.stream.flush()).await.ok_or(NOT_SENT)
     }
 
     /// The inner result is the server's reply.

@@ -27,7 +27,7 @@ pub(super) fn server(server: &Server, report: &mut Report) {
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
     report.field("run_id", *RUN_ID);
-    report.field("tcp_port", config.port);
+    report.field("tcp_port", if config.port == 0 { config.tls_port } else { config.port });
     report.field("server_time_usec", unix_time().as_micros());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / (24 * 60 * 60));
