@@ -139,6 +139,11 @@ impl Loader {
         let Some((name, args)) = words.split_first() else { return Ok(()) };
         if name.eq_ignore_ascii_case(b"include") {
             return self.include(args, place);
+        } else if name.eq_ignore_ascii_case(b"requirepass-env") {
+            let password = only_argument(args).and_then(from_environment);
+            let password =
+                password.map_err(|cause| place.error(format!("'requirepass-env': {cause}")))?;
+            return self.directive(&[b"requirepass".into(), password], place);
         } else if let Some(lines) = self.values.actions.lines_named(name) {
             lines.push(Line { place: place.clone(), args: args.into() });
             return Ok(());
@@ -196,6 +201,13 @@ fn only_argument(args: &[Vec<u8>]) -> Result<&[u8], String> {
         [_, next, ..] if next.starts_with(b"#") => Err("a comment needs a line of its own".into()),
         _ => Err(format!("takes one argument, not {}", args.len())),
     }
+}
+
+/// An unset variable is an error, so that a misspelt name cannot leave a server without a password.
+fn from_environment(name: &[u8]) -> Result<Vec<u8>, String> {
+    let name = String::from_utf8_lossy(name);
+    let value = std::env::var_os(&*name).ok_or_else(|| format!("{name} is not set"))?;
+    Ok(value.into_encoded_bytes())
 }
 
 pub(super) fn existing_folder(path: &Path) -> Result<PathBuf, String> {

@@ -113,6 +113,7 @@ fn errors_give_the_file_line_and_cause() {
         ("dir redis.conf", "'dir': ~/redis.conf is not a folder"),
         ("include gone", "cannot read ~/gone: No such file or directory (os error 2)"),
         ("include redis.conf", "'include': nested too deeply; does a file include itself?"),
+        ("requirepass-env NO_SUCH_NAME", "'requirepass-env': NO_SUCH_NAME is not set"),
         ("# a\rport 1", "save the file as UTF-8, with LF or CRLF line ends"),
         (
             "hash-seed secret",
