@@ -7,6 +7,7 @@
 mod bus;
 mod clock;
 mod codec;
+mod contact;
 mod control;
 mod detector;
 mod files;
@@ -30,6 +31,7 @@ pub use bus::{
     Connection as PeerStream, Credentials, Guard, Reader as PeerReader, Secret, frame,
     is_same_machine,
 };
+pub use contact::Contact;
 pub use control::{AdminError, Callers, Cluster, Service};
 pub use control::{Blueprint, Link, Recovery, Traffic};
 pub use gate::{Deposed, Lobby, Tenure};

@@ -8,7 +8,7 @@ use slotraft_proto::slot::Slot;
 use crate::detector::Suspicions;
 use crate::ids::{ClusterId, NodeId, Offset};
 use crate::moves::Method;
-use crate::topology::{Address, ShardRecord, Topology};
+use crate::topology::{ShardRecord, Topology};
 
 /// The cluster as one node sees it. It may lag, so a redirect can cost an extra hop.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub struct View {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Route<'a> {
-    Moved(&'a Address),
+pub enum Route {
+    Moved(NodeId),
     /// An office is changing hands, or waits for a lease. Clients rarely retry errors and use up their
     /// redirects in milliseconds, so the command waits for the outcome.
     Hold,
@@ -57,7 +57,7 @@ impl View {
     }
 
     /// `taking_over` says that this node has been handed its shard's office and awaits the record.
-    pub(crate) fn route(&self, slot: Slot, taking_over: bool, needs_coverage: bool) -> Route<'_> {
+    pub(crate) fn route(&self, slot: Slot, taking_over: bool, needs_coverage: bool) -> Route {
         let Some(owner) = self.topology.owner(slot) else { return Route::Unassigned };
         if needs_coverage && !self.topology.covers_all_slots() {
             Route::Down
@@ -69,7 +69,7 @@ impl View {
     }
 
     /// Where a command goes whose keys have left a migrating slot.
-    pub fn route_asked(&self, slot: Slot) -> Route<'_> {
+    pub fn route_asked(&self, slot: Slot) -> Route {
         self.importer(slot).map_or(Route::Hold, |target| self.route_to(target))
     }
 
@@ -79,11 +79,11 @@ impl View {
         self.topology.shards.get(&open.target.shard)
     }
 
-    fn route_to(&self, shard: &ShardRecord) -> Route<'_> {
+    fn route_to(&self, shard: &ShardRecord) -> Route {
         let is_down = self.suspected.offices.contains(&shard.epoch) || self.has_failed(shard);
         match is_down || shard.primary == self.me {
             true => Route::Hold,
-            false => Route::Moved(&self.topology.nodes[&shard.primary].address),
+            false => Route::Moved(shard.primary),
         }
     }
 }

@@ -7,6 +7,7 @@ use slotraft_proto::request::{OwnedRequest, Parser, ProtocolError, Request};
 use crate::access::Renames;
 use crate::command::{self, Args, Command, CommandError};
 use crate::keyspace::Location;
+use crate::sentinel;
 
 /// Enough for cache misses to overlap, and few enough that what they load is still there when used.
 const MAX_REQUESTS: usize = 64;
@@ -17,6 +18,7 @@ const QUICK_REQUEST: usize = 4096;
 pub struct Batch {
     parser: Parser,
     renames: Arc<Renames>,
+    is_sentinel: bool,
     plans: Vec<Result<Plan, CommandError>>,
     keys: Vec<Location>,
 }
@@ -72,9 +74,15 @@ impl Batch {
         Batch {
             parser: Parser::new(max_bulk),
             renames: Arc::default(),
+            is_sentinel: false,
             plans: vec![],
             keys: vec![],
         }
+    }
+
+    /// A Sentinel port has other commands.
+    pub fn for_sentinel(self, is_sentinel: bool) -> Batch {
+        Batch { is_sentinel, ..self }
     }
 
     /// For a client's requests. The log knows commands by their own names.
@@ -106,7 +114,12 @@ impl Batch {
                 continue;
             }
             let request = self.parser.request(index, input);
-            let (command, first_arg) = match command::resolve(request) {
+            let resolved = if self.is_sentinel {
+                sentinel::resolve(request)
+            } else {
+                command::resolve(request)
+            };
+            let (command, first_arg) = match resolved {
                 Ok(resolved) => resolved,
                 Err(error) => {
                     self.plans.push(Err(error));

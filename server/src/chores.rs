@@ -1,4 +1,4 @@
-//! What a server does by the clock, on threads of its own, since all of it may wait for a slot.
+//! What a server does by the clock, on threads of its own, since most of it may wait for a slot.
 
 use std::io;
 use std::sync::Arc;
@@ -7,15 +7,19 @@ use std::thread::{Builder, sleep};
 use std::time::{Duration, Instant};
 
 use crate::keyspace::{Journal, evict_excess, expire_due_keys};
+use crate::sentinel::Watcher;
 use crate::server::Server;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
 const LIMITS_INTERVAL: Duration = Duration::from_millis(100);
+const GROUP_INTERVAL: Duration = Duration::from_millis(10);
 /// Time limits are whole seconds, so clients are inspected only this often unless their memory is limited.
 const TURNS_PER_INSPECTION: u64 = 10;
 
 pub fn start(server: &Arc<Server>) -> io::Result<()> {
-    for (name, chore) in [("expiry", expire as fn(&Server)), ("limits", enforce_limits)] {
+    let group = server.settings.current().is_in_group().then_some(("sentinel", watch_group as _));
+    let always: [(_, fn(&Server)); 2] = [("expiry", expire), ("limits", enforce_limits)];
+    for (name, chore) in always.into_iter().chain(group) {
         let server = server.clone();
         Builder::new().name(name.into()).spawn(move || chore(&server))?;
     }
@@ -50,5 +54,13 @@ fn enforce_limits(server: &Server) {
             server.keyspace.limit_tracked_keys(most);
         }
         sleep(LIMITS_INTERVAL);
+    }
+}
+
+fn watch_group(server: &Server) {
+    let mut watcher = Watcher::new(server);
+    loop {
+        sleep(GROUP_INTERVAL);
+        watcher.look(server);
     }
 }

@@ -15,6 +15,7 @@ use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::UnixListener;
 
 use crate::config::Config;
+use crate::contact::Entrance;
 use crate::server::Server;
 use crate::transport::{Arrival, Endpoint};
 use crate::worker::Worker;
@@ -76,14 +77,14 @@ fn bind(host: &str, port: u16) -> io::Result<Socket> {
 
 /// All that clients connect to.
 pub struct ClientSockets {
-    tcp: Vec<(Bound, EndpointOf)>,
+    tcp: Vec<(Bound, EndpointOf, Entrance)>,
     unix: Option<(Socket, Arc<Path>)>,
 }
 
 type EndpointOf = fn(SocketAddr) -> Endpoint;
 
 enum Listener {
-    Tcp(tokio::net::TcpListener, EndpointOf),
+    Tcp(tokio::net::TcpListener, EndpointOf, Entrance),
     Unix(UnixListener, Arc<Path>),
 }
 
@@ -92,8 +93,12 @@ impl ClientSockets {
         let mut tcp = vec![];
         let kinds: [(u16, EndpointOf); 2] =
             [(config.port, Endpoint::Tcp), (config.tls_port, Endpoint::Tls)];
-        for (port, kind) in kinds.into_iter().filter(|(port, _)| *port != 0) {
-            tcp.push((Bound::new(config, port)?, kind));
+        let main = kinds.map(|(port, kind)| (port, kind, Entrance::default()));
+        // They are never more open than the main ports.
+        let kind = kinds[usize::from(config.port == 0)].1;
+        let extra = Entrance::extra_ports(config).map(|(port, entrance)| (port, kind, entrance));
+        for (port, kind, entrance) in main.into_iter().chain(extra).filter(|it| it.0 != 0) {
+            tcp.push((Bound::new(config, port)?, kind, entrance));
         }
         let unix = config.unix_socket_path().map(|path| {
             let socket = bind_unix(&path, config.unixsocketperm);
@@ -106,11 +111,11 @@ impl ClientSockets {
     /// Starts to accept clients on the current runtime, and says where.
     pub fn serve(self, server: &Arc<Server>, workers: &[Arc<Worker>]) -> anyhow::Result<String> {
         let (mut listeners, mut places) = (vec![], vec![]);
-        for (bound, kind) in self.tcp {
+        for (bound, kind, entrance) in self.tcp {
             let is_tls = bound.port == server.settings.current().tls_port;
             places.push(format!("{}port {}", if is_tls { "TLS " } else { "" }, bound.port));
             for listener in bound.listen()? {
-                listeners.push(Listener::Tcp(listener.try_into()?, kind));
+                listeners.push(Listener::Tcp(listener.try_into()?, kind, entrance));
             }
         }
         if let Some((socket, path)) = self.unix {
@@ -145,17 +150,25 @@ fn bind_unix(path: &Path, mode: u32) -> io::Result<Socket> {
 impl Listener {
     /// The inner result is about that one client.
     async fn accept(&self) -> io::Result<io::Result<Arrival>> {
-        let arrival = |socket, peer, local| Arrival { socket, peer, local, refusal: None };
+        let arrival = |socket, peer, local, entrance| Arrival {
+            socket,
+            peer,
+            local,
+            entrance,
+            refusal: None,
+        };
         Ok(match self {
-            Listener::Tcp(listener, kind) => {
+            Listener::Tcp(listener, kind, entrance) => {
                 let (stream, peer) = listener.accept().await?;
                 stream.local_addr().and_then(|local| {
-                    Ok(arrival(stream.into_std()?.into(), kind(peer), kind(local)))
+                    Ok(arrival(stream.into_std()?.into(), kind(peer), kind(local), *entrance))
                 })
             }
             Listener::Unix(listener, path) => {
                 let (stream, end) = (listener.accept().await?.0, Endpoint::Unix(path.clone()));
-                stream.into_std().map(|stream| arrival(stream.into(), end.clone(), end))
+                stream
+                    .into_std()
+                    .map(|stream| arrival(stream.into(), end.clone(), end, Entrance::default()))
             }
         })
     }

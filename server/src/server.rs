@@ -16,6 +16,7 @@ use crate::logging::Logging;
 use crate::migrate::Mover;
 use crate::persistence::Persistence;
 use crate::scripting::Scripts;
+use crate::sentinel::Sentinel;
 use crate::stats::{Meter, Stats};
 
 pub struct Server {
@@ -31,6 +32,7 @@ pub struct Server {
     pub persistence: Persistence,
     pub clients: Registry,
     pub pause: Pause,
+    pub sentinel: Sentinel,
     pub diagnostics: Diagnostics,
     pub scripts: Scripts,
     pub stats: Stats,
@@ -74,6 +76,7 @@ impl Server {
             config_version: AtomicU64::new(0),
             clients: Registry::default(),
             pause: Pause::default(),
+            sentinel: Sentinel::default(),
             diagnostics: Diagnostics::default(),
             scripts: Scripts::default(),
         }
@@ -89,7 +92,7 @@ impl Server {
             pairs.iter().map(|(name, value)| (name, value)),
             unprotected,
             |config| {
-                if config.dir != self.shard.dir() && (config.appendonly || config.cluster_enabled) {
+                if config.dir != self.shard.dir() && (config.appendonly || config.has_peers()) {
                     return Err(
                         "the log and a cluster node's state cannot move to another 'dir'".into()
                     );

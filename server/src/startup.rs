@@ -49,7 +49,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     make_room_for(config.maxclients);
     let client_sockets = ClientSockets::new(&config)?;
     let bus_sockets =
-        config.cluster_enabled.then(|| Bound::new(&config, config.bus_port())).transpose()?;
+        config.has_peers().then(|| Bound::new(&config, config.bus_port())).transpose()?;
     let monitoring = Monitoring::open(&settings)?;
 
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
@@ -63,7 +63,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
     };
     crate::memory::at_startup();
     let loading = Instant::now();
-    let (shard, cluster) = if config.cluster_enabled {
+    let (shard, cluster) = if config.has_peers() {
         let (address, wishes) =
             (announced_address(&config), (config.blueprint(), config.preferences()));
         let cluster = Cluster::open(options, tuning(&config), store, address, wishes)?;

@@ -34,6 +34,7 @@ pub struct Arrival {
     pub socket: OwnedFd,
     pub peer: Endpoint,
     pub local: Endpoint,
+    pub entrance: crate::contact::Entrance,
     /// An error to end it with, which had to wait for the TLS handshake.
     pub refusal: Option<&'static str>,
 }

@@ -51,8 +51,7 @@ impl Worker {
     }
 
     pub fn adopt(self: &Arc<Self>, server: Arc<Server>, arrival: Arrival) {
-        let (worker, handle) =
-            (self.clone(), server.clients.add(arrival.peer.clone(), arrival.local.clone()));
+        let (worker, handle) = (self.clone(), server.clients.add(&arrival));
         self.connections.fetch_add(1, Relaxed);
         self.runtime.spawn(async move {
             let served = async {

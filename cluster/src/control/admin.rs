@@ -207,11 +207,31 @@ impl Cluster {
             } else if view.suspected.offices.contains(&record.epoch) {
                 return Err(AdminError::PrimaryDown);
             } else {
-                let ask = cluster.ask(record.primary, &Request::HandOver);
+                let request = Request::HandOver(view.me);
+                let ask = cluster.ask(record.primary, &request);
                 within::<()>(HAND_OVER_TIME, &view.topology.nodes[&record.primary].address, ask)
                     .await?;
             }
             cluster.until_serving().await
+        })
+        .await
+    }
+
+    /// Has an in-sync replica lead its shard, as its own [`Self::fail_over`] would. Any node may ask.
+    pub async fn hand_office_to(self: &Arc<Self>, heir: NodeId) -> Result<(), AdminError> {
+        self.administer(async move |cluster| {
+            let primary =
+                || cluster.shard.view().topology.shard_of(heir).map(|shard| shard.primary);
+            let (view, old) = (cluster.shard.view(), primary().ok_or(Refusal::UnknownNode(heir))?);
+            if old == view.me {
+                cluster.shard.step(Event::HandOver(heir));
+            } else {
+                let (node, request) = (view.topology.nodes.get(&old), Request::HandOver(heir));
+                let address = &node.ok_or(Refusal::UnknownNode(old))?.address;
+                within::<()>(HAND_OVER_TIME, address, cluster.ask(old, &request)).await?;
+            }
+            let leads = poll_until(HAND_OVER_TIME * 2, || primary() == Some(heir)).await;
+            leads.then_some(()).ok_or(AdminError::FailoverTimedOut)
         })
         .await
     }

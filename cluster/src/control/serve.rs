@@ -28,8 +28,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(super) enum Request {
     /// To the Raft leader.
     Propose(Change),
-    /// To the sender's primary.
-    HandOver,
+    /// To the primary of the replica that is to lead.
+    HandOver(NodeId),
     HoldsKeys,
     /// Before a recovery.
     Survey,
@@ -90,8 +90,8 @@ impl Cluster {
                 Request::Propose(change) => peer.send(&self.decide(change).await).await,
                 Request::HoldsKeys => peer.send(&self.holds_keys().await).await,
                 Request::Survey => peer.send(&self.testify(&group)).await,
-                Request::HandOver => {
-                    self.shard.step(Event::HandOver(from));
+                Request::HandOver(heir) => {
+                    self.shard.step(Event::HandOver(heir));
                     peer.send(&()).await
                 }
             },

@@ -15,6 +15,7 @@ mod scale;
 mod testing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use slotraft_proto::slot::{Slot, SlotSet};
@@ -40,6 +41,7 @@ pub struct Preferences {
     pub migration_barrier: Option<usize>,
     /// Whether it may be promoted although it lacks acknowledged writes.
     pub promote_stale: bool,
+    pub contact: crate::Contact,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -204,16 +206,8 @@ impl Topology {
             && self.shards.values().all(|shard| shard.slots.is_empty())
     }
 
-    pub(crate) fn profile(&self, node: NodeId) -> &Profile {
-        static BLANK: Profile = Profile {
-            preferences: Preferences {
-                zone: String::new(),
-                migration_barrier: None,
-                promote_stale: false,
-            },
-            seat: None,
-            moved: false,
-        };
+    pub fn profile(&self, node: NodeId) -> &Profile {
+        static BLANK: LazyLock<Profile> = LazyLock::new(Profile::default);
         self.roll.profiles.get(&node).unwrap_or(&BLANK)
     }
 

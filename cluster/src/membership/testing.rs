@@ -30,7 +30,7 @@ pub fn cluster(sites: &[&str], replicas: usize) -> Topology {
             bus_port: 17_000 + number as u16,
         };
         let preferences =
-            Preferences { zone: zone.into(), migration_barrier: Some(1), promote_stale: false };
+            Preferences { zone: zone.into(), migration_barrier: Some(1), ..Preferences::default() };
         Applicant {
             id: node(number),
             profile: Profile { preferences, seat: Some(address.clone()), moved: false },

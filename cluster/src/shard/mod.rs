@@ -207,7 +207,7 @@ impl Shard {
     }
 
     /// Decides on a command whose slot is not open to it.
-    pub fn route<'a>(&self, view: &'a View, slot: Slot) -> Route<'a> {
+    pub fn route(&self, view: &View, slot: Slot) -> Route {
         if self.cluster.is_none() {
             return Route::Hold;
         }

@@ -216,6 +216,9 @@ impl Client {
     pub fn authorize(&mut self, call: &Call<'_>) -> Result<(), CommandError> {
         if self.login.is_pending() && !call.command.has(Flag::NoAuth) {
             return Err(NO_AUTH);
+        } else if self.handle.entrance.is_sentinel && !call.command.has(Flag::Admin) {
+            // Any user may ask where the primary is.
+            return Ok(());
         }
         self.check(call, self.context()).map_err(|denial| {
             CommandError::new(format!(

@@ -12,15 +12,17 @@ use super::{Closed, Commit, Mailbox};
 use crate::access::Identity;
 use crate::command::Command;
 use crate::config::{ClientClass, OutputLimit, OutputLimits};
+use crate::contact::Entrance;
 use crate::pubsub::Kind;
 use crate::tracking::Tracking;
-use crate::transport::Endpoint;
+use crate::transport::{Arrival, Endpoint};
 
 pub struct Handle {
     pub id: u64,
     pub peer: Endpoint,
     /// The address that the client reached us on.
     pub local: Endpoint,
+    pub entrance: Entrance,
     pub connected: Instant,
     pub identity: Identity,
     pub mailbox: Mailbox,
@@ -82,11 +84,12 @@ impl Handle {
     /// What a client may leave unread of all that it did not ask for, whatever its output limit.
     pub const MAX_UNREAD_MAIL: usize = 1 << 30;
 
-    pub fn new(id: u64, peer: Endpoint, local: Endpoint) -> Handle {
+    pub fn new(id: u64, arrival: &Arrival) -> Handle {
         Handle {
             id,
-            peer,
-            local,
+            peer: arrival.peer.clone(),
+            local: arrival.local.clone(),
+            entrance: arrival.entrance,
             connected: Instant::now(),
             identity: Identity::default(),
             mailbox: Mailbox::new(Handle::MAX_UNREAD_MAIL),

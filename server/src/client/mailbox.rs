@@ -37,6 +37,9 @@ pub enum Closed {
     Overflow,
     #[error("clients hold more than `maxmemory-clients`")]
     Evicted,
+    /// It still gets the replies that it is owed.
+    #[error("its primary has become a replica")]
+    Demoted,
     #[error("it has gone")]
     Gone,
 }

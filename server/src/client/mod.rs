@@ -13,7 +13,8 @@ use slotraft_proto::reply::Protocol;
 
 use crate::access::Login;
 use crate::command::Command;
-use crate::pubsub::Posts;
+use crate::contact::Entrance;
+use crate::pubsub::{Hub, Posts};
 use crate::server::Server;
 use crate::stats::Laps;
 use crate::tracking::Reads;
@@ -30,7 +31,7 @@ pub struct Client {
     pub login: Login,
     pub protocol: Protocol,
     pub db: usize,
-    /// `READONLY`: a replica may answer its reads.
+    /// A replica may answer its reads: after `READONLY` or, in a group, if it connected to a replica.
     pub accepts_lag: bool,
     /// For how many commands `ASKING` still holds, the running one included. A transaction is one.
     pub asking: u8,
@@ -67,13 +68,16 @@ pub enum Replies {
 
 impl Client {
     pub fn new(server: Arc<Server>, handle: Arc<Handle>, laps: Laps) -> Client {
+        let accepts_lag =
+            server.settings.current().is_in_group() && server.shard.view().is_replica();
+        handle.profile.lock().accepts_lag = accepts_lag;
         Client {
             login: Login::new(&server.access, &handle.identity),
             server,
             handle,
             protocol: Protocol::Resp2,
             db: 0,
-            accepts_lag: false,
+            accepts_lag,
             asking: 0,
             last_write: Offset(0),
             transaction: None,
@@ -95,6 +99,14 @@ impl Client {
     pub fn set_protocol(&mut self, protocol: Protocol) {
         self.protocol = protocol;
         self.handle.set_protocol(protocol);
+    }
+
+    /// Where its subscriptions are kept.
+    pub fn hub(&self) -> &Hub {
+        match self.handle.entrance {
+            Entrance { side, is_sentinel: true } => &self.server.sentinel.hubs[side as usize],
+            _ => &self.server.keyspace.hub,
+        }
     }
 
     pub fn is_muted(&self) -> bool {
@@ -148,12 +160,11 @@ impl Client {
 
     /// Stops all that is sent to it unasked.
     pub fn stop_listening(&mut self) {
-        let hub = &self.server.keyspace.hub;
         if std::mem::take(&mut self.listens) {
-            hub.unsubscribe_all(&self.handle);
+            self.hub().unsubscribe_all(&self.handle);
             self.server.diagnostics.monitors.remove(&self.handle);
         }
-        hub.trackers.stop(&self.handle);
+        self.hub().trackers.stop(&self.handle);
         self.reads = Reads::Untracked;
     }
 }

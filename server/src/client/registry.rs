@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Closed, Handle};
 use crate::config::Config;
-use crate::transport::Endpoint;
+use crate::transport::Arrival;
 
 #[derive(Default)]
 pub struct Registry {
@@ -17,8 +17,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn add(&self, peer: Endpoint, local: Endpoint) -> Arc<Handle> {
-        let handle = Arc::new(Handle::new(self.last_id.fetch_add(1, Relaxed) + 1, peer, local));
+    pub fn add(&self, arrival: &Arrival) -> Arc<Handle> {
+        let handle = Arc::new(Handle::new(self.last_id.fetch_add(1, Relaxed) + 1, arrival));
         self.clients.lock().insert(handle.id, handle.clone());
         handle
     }
@@ -32,7 +32,7 @@ impl Registry {
         let counter = match reason {
             Closed::Overflow => "slotraft_output_limit_disconnections_total",
             Closed::Evicted => "slotraft_evicted_clients_total",
-            Closed::Killed | Closed::Idle | Closed::Gone => return,
+            Closed::Killed | Closed::Idle | Closed::Demoted | Closed::Gone => return,
         };
         metrics::counter!(counter).increment(1);
         tracing::warn!("Closing the client at {}, since {reason}", handle.peer);

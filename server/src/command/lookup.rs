@@ -55,6 +55,23 @@ pub fn find(name: &[u8]) -> Option<&'static Command> {
 }
 
 impl Command {
+    /// As [`resolve`], for a request that starts with this command's name.
+    #[inline(always)]
+    pub fn resolve(
+        &'static self,
+        request: Request<'_>,
+    ) -> Result<(&'static Command, usize), CommandError> {
+        let (command, words) = match request.arg(1).filter(|_| !self.subcommands.is_empty()) {
+            Some(name) => (self.subcommand(name).ok_or_else(|| unknown_subcommand(self, name))?, 2),
+            None => (self, 1),
+        };
+        match command.arity {
+            Arity::Exactly(count) if request.arg_count() == count => Ok((command, words)),
+            Arity::AtLeast(count) if request.arg_count() >= count => Ok((command, words)),
+            _ => Err(CommandError::arity(command.name)),
+        }
+    }
+
     pub fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
         let is_named =
             |it: &&Command| name.eq_ignore_ascii_case(&it.name.as_bytes()[self.name.len() + 1..]);
@@ -75,16 +92,7 @@ pub fn named(request: Request<'_>) -> Option<&'static Command> {
 /// its arguments make up that name.
 #[inline(always)]
 pub fn resolve(request: Request<'_>) -> Result<(&'static Command, usize), CommandError> {
-    let parent = find(request.name()).ok_or_else(|| unknown_command(request))?;
-    let (command, words) = match request.arg(1).filter(|_| !parent.subcommands.is_empty()) {
-        Some(name) => (parent.subcommand(name).ok_or_else(|| unknown_subcommand(parent, name))?, 2),
-        None => (parent, 1),
-    };
-    match command.arity {
-        Arity::Exactly(count) if request.arg_count() == count => Ok((command, words)),
-        Arity::AtLeast(count) if request.arg_count() >= count => Ok((command, words)),
-        _ => Err(CommandError::arity(command.name)),
-    }
+    find(request.name()).ok_or_else(|| unknown_command(request))?.resolve(request)
 }
 
 fn quoted(text: &[u8], most: usize) -> String {

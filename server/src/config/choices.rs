@@ -23,6 +23,20 @@ pub(super) const ALL_CHANNELS: Choice<bool> =
 pub(super) const ALLOWED: Choice<Allowed> =
     Choice(&[("no", Allowed::Never), ("yes", Allowed::Always), ("local", Allowed::Locally)]);
 
+/// What redirects name a node by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndpointType {
+    Ip,
+    Hostname,
+    Unknown,
+}
+
+pub(super) const ENDPOINT_TYPES: Choice<EndpointType> = Choice(&[
+    ("ip", EndpointType::Ip),
+    ("hostname", EndpointType::Hostname),
+    ("unknown-endpoint", EndpointType::Unknown),
+]);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supervised {
     Systemd,

@@ -211,6 +211,28 @@ impl Format<String> for Text {
     }
 }
 
+/// A name that can stand unquoted among others.
+pub(super) struct Word;
+
+impl Format<String> for Word {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+        if text.is_empty() || !text.bytes().all(is_allowed) {
+            return Err("argument must be letters, digits, '.', '-' and '_'".into());
+        }
+        Ok(text.into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+
+    #[cfg(test)]
+    fn accepts(&self) -> String {
+        "letters, digits, `.-_`".into()
+    }
+}
+
 /// A name that cannot lead out of its folder.
 pub(super) struct FileName;
 

@@ -25,13 +25,13 @@ impl Config {
     pub fn guarantees(&self) -> Guarantees {
         Guarantees {
             durability: format!("an acknowledged write {}", durability(self)),
-            failover: self.cluster_enabled.then(|| failover(self)),
+            failover: self.has_peers().then(|| failover(self)),
         }
     }
 }
 
 fn durability(config: &Config) -> String {
-    let cluster = config.cluster_enabled;
+    let cluster = config.has_peers();
     if !config.appendonly {
         let keeper = if cluster { "one in-sync copy" } else { "the process" };
         return format!(

@@ -1,6 +1,6 @@
 //! The settings that say which nodes belong together, and where copies go.
 
-use slotraft_cluster::{Address, Blueprint, Preferences};
+use slotraft_cluster::{Address, Blueprint, Contact, Preferences};
 
 use super::format::{Format, Host};
 use super::{BUS_PORT_OFFSET, Config};
@@ -61,8 +61,21 @@ fn parse_node(entry: &str) -> Option<Address> {
 }
 
 impl Config {
+    /// Whether it is one of several nodes, and so has a bus.
+    pub fn has_peers(&self) -> bool {
+        self.cluster_enabled || self.is_in_group()
+    }
+
+    /// Whether it is a node of one replicated shard, which clients see as a lone server.
+    #[inline]
+    pub fn is_in_group(&self) -> bool {
+        !self.cluster_enabled && !self.cluster_nodes.is_empty()
+    }
+
     pub fn blueprint(&self) -> Blueprint {
-        Blueprint { nodes: self.cluster_nodes.clone(), replicas: self.cluster_replicas }
+        let nodes = self.cluster_nodes.clone();
+        let replicas = if self.is_in_group() { nodes.len() - 1 } else { self.cluster_replicas };
+        Blueprint { nodes, replicas }
     }
 
     pub fn preferences(&self) -> Preferences {
@@ -71,18 +84,42 @@ impl Config {
             zone: self.availability_zone.clone(),
             migration_barrier: may_move.then_some(self.cluster_migration_barrier),
             promote_stale: self.cluster_allow_stale_promotion && !self.cluster_replica_no_failover,
+            contact: Contact {
+                hostname: self.cluster_announce_hostname.clone(),
+                ipv4: self.cluster_announce_client_ipv4.clone(),
+                ipv6: self.cluster_announce_client_ipv6.clone(),
+                port: self.cluster_announce_client_port,
+                tls_port: self.cluster_announce_client_tls_port,
+                sentinel_port: self.sentinel_port,
+                published_host: self.published_host.clone(),
+                published_port: self.published_port,
+                published_sentinel_port: self.published_sentinel_port,
+            },
         }
     }
 
     pub(super) fn check_cluster_nodes(&self) -> Result<(), String> {
         let (listed, replicas) = (self.cluster_nodes.len(), self.cluster_replicas);
-        if listed > 0 && !self.cluster_enabled {
-            Err("'cluster-nodes' needs 'cluster-enabled yes': replication outside a cluster is not supported".into())
+        if self.is_in_group() && replicas > 0 && listed > 2 * replicas + 1 {
+            Err(format!(
+                "{listed} 'cluster-nodes' with 'cluster-replicas {replicas}' make several shards, \
+                 which needs 'cluster-enabled yes'"
+            ))
         } else if replicas > 0 && listed <= replicas {
             Err(format!(
                 "'cluster-replicas {replicas}' needs at least {} 'cluster-nodes'",
                 replicas + 1
             ))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn check_extra_ports(&self) -> Result<(), String> {
+        if (self.sentinel_port != 0 || self.published_sentinel_port != 0) && !self.is_in_group() {
+            Err("a Sentinel port needs 'cluster-nodes', without 'cluster-enabled'".into())
+        } else if self.published_sentinel_port != 0 && self.published_port == 0 {
+            Err("'published-sentinel-port' needs a 'published-port' to tell clients of".into())
         } else {
             Ok(())
         }

@@ -40,7 +40,7 @@ impl Format<u32> for Mode {
 impl Config {
     /// The bus carries replication too, so in a cluster either setting covers both.
     pub fn bus_uses_tls(&self) -> bool {
-        self.tls_cluster || (self.tls_replication && self.cluster_enabled)
+        self.tls_cluster || (self.tls_replication && self.has_peers())
     }
 
     pub fn unix_socket_path(&self) -> Option<PathBuf> {
@@ -65,12 +65,12 @@ impl Config {
         let has_tcp = self.main_port() != 0;
         if has_tcp && self.bind.is_empty() {
             return Err("an empty 'bind' leaves nowhere to listen".into());
-        } else if !has_tcp && (self.unixsocket.is_empty() || self.cluster_enabled) {
+        } else if !has_tcp && (self.unixsocket.is_empty() || self.has_peers()) {
             return Err(
                 "'port 0' without 'tls-port' leaves nowhere to listen on the network".into()
             );
         }
-        let (main, has_bus) = (self.main_port(), self.cluster_enabled);
+        let (main, has_bus) = (self.main_port(), self.has_peers());
         if has_bus && self.cluster_port == 0 && main.checked_add(BUS_PORT_OFFSET).is_none() {
             return Err(format!(
                 "the bus port, {main} + {BUS_PORT_OFFSET}, is above {}: \
@@ -83,6 +83,9 @@ impl Config {
             ("'tls-port'", self.tls_port),
             ("'cluster-port'", if has_bus { self.bus_port() } else { 0 }),
             ("'metrics-port'", self.metrics_port),
+            ("'published-port'", self.published_port),
+            ("'sentinel-port'", self.sentinel_port),
+            ("'published-sentinel-port'", self.published_sentinel_port),
         ];
         for (place, (name, port)) in ports.iter().enumerate().filter(|(_, it)| it.1 != 0) {
             if let Some((other, _)) = ports[..place].iter().find(|it| it.1 == *port) {

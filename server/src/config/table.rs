@@ -13,7 +13,7 @@ use super::clients::{ByClass, BytesOrPercent, OutputLimits, Percentiles, Share};
 use super::events::{EventFlags, EventLetters};
 use super::format::{
     Addresses, BindAddress, FSYNC_POLICIES, FileName, Folder, Format, Host, Integer, LOG_LEVELS,
-    LogLevel, Memory, Millis, SaveRule, SaveRules, Seconds, Text, YesNo,
+    LogLevel, Memory, Millis, SaveRule, SaveRules, Seconds, Text, Word, YesNo,
 };
 use super::membership::Nodes;
 use super::setting::{Change, Setting, settings};
@@ -260,6 +260,30 @@ settings! {
     "cluster-announce-tls-port" => cluster_announce_tls_port: u16 = "0", Integer(0, PORT), Startup;
     /// The bus port that others reach this node at; 0 for the one it listens on.
     "cluster-announce-bus-port" => cluster_announce_bus_port: u16 = "0", Integer(0, PORT), Startup;
+    /// A name by which clients can reach this node.
+    "cluster-announce-hostname" => cluster_announce_hostname: String = "", Host, Live;
+    /// Whether redirects name a node's address, its `cluster-announce-hostname`, or no host.
+    "cluster-preferred-endpoint-type"
+        => cluster_preferred_endpoint_type: EndpointType = "ip", ENDPOINT_TYPES, Live;
+    /// The address that IPv4 clients reach this node at, if it is not the one for peers.
+    "cluster-announce-client-ipv4" => cluster_announce_client_ipv4: String = "", Host, Live;
+    /// The same for IPv6 clients.
+    "cluster-announce-client-ipv6" => cluster_announce_client_ipv6: String = "", Host, Live;
+    /// The port that clients reach this node at; 0 for `cluster-announce-port`.
+    "cluster-announce-client-port" => cluster_announce_client_port: u16 = "0", Integer(0, PORT), Live;
+    /// The same for TLS clients.
+    "cluster-announce-client-tls-port"
+        => cluster_announce_client_tls_port: u16 = "0", Integer(0, PORT), Live;
+    /// A second port for clients, which are told only of the nodes' published hosts and ports; 0 for none.
+    "published-port" => published_port: u16 = "0", Integer(0, PORT), Startup;
+    /// The host at which those clients reach this node.
+    "published-host" => published_host: String = "127.0.0.1", Host, Live;
+    /// The port on which a node of a one-shard group answers as a Sentinel; 0 for none.
+    "sentinel-port" => sentinel_port: u16 = "0", Integer(0, PORT), Startup;
+    /// A second Sentinel port, whose answers name published hosts and ports; 0 for none.
+    "published-sentinel-port" => published_sentinel_port: u16 = "0", Integer(0, PORT), Startup;
+    /// What the Sentinel ports call the group.
+    "sentinel-name" => sentinel_name: String = "mymaster", Word, Startup;
     /// How many databases a cluster has. `valkey-cli` asks for it.
     "cluster-databases" => cluster_databases: usize = "1", Integer(1, 1), Startup;
 
@@ -288,6 +312,7 @@ impl Config {
     /// Checks what can be judged only once every directive has been read.
     pub(super) fn check(&self) -> Result<(), String> {
         self.check_cluster_nodes()?;
+        self.check_extra_ports()?;
         self.check_ports()
     }
 }

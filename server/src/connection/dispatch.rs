@@ -19,7 +19,7 @@ use crate::server::Server;
 
 const CROSS_SLOT: CommandError =
     CommandError::fixed("CROSSSLOT Keys in request don't hash to the same slot");
-const READ_ONLY: CommandError =
+pub(super) const READ_ONLY: CommandError =
     CommandError::fixed("READONLY You can't write against a read only replica.");
 const NO_REPLICAS: CommandError =
     CommandError::fixed("NOREPLICAS Not enough good replicas to write.");
@@ -212,6 +212,9 @@ impl<'a> Round<'a> {
         let mode = match access {
             Access::Primary(epoch) if self.leased && epoch == self.tenure.epoch() => {
                 Mode::Primary(&server.shard)
+            }
+            Access::Replica if !client.accepts_lag && self.config.is_in_group() => {
+                return Err(Stop::Unavailable(None));
             }
             Access::Replica if keys.is_empty() && writes => return Err(READ_ONLY.into()),
             Access::Replica if !writes && (keys.is_empty() || client.accepts_lag) => Mode::Replica,

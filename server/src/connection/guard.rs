@@ -62,10 +62,13 @@ impl Round<'_> {
                 Verdict::Wait => return Err(Stop::Contended),
                 Verdict::Unavailable => return Err(Stop::Unavailable(Some(slot))),
                 Verdict::TryAgain => TRY_AGAIN,
-                Verdict::Ask => match self.server.shard.view().route_asked(slot) {
-                    Route::Moved(to) => redirection(client, "ASK", slot, to),
-                    _ => return Err(Stop::Unavailable(Some(slot))),
-                },
+                Verdict::Ask => {
+                    let view = self.server.shard.view();
+                    match view.route_asked(slot) {
+                        Route::Moved(to) => redirection(client, &view, "ASK", slot, to),
+                        _ => return Err(Stop::Unavailable(Some(slot))),
+                    }
+                }
             };
             // That a key has left is a write like any other, and could still be lost.
             self.depends_on = self.depends_on.max(data.last_write);

@@ -21,7 +21,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::batch::Batch;
-use crate::client::Client;
+use crate::client::{Client, Closed};
 use crate::command::CommandError;
 use crate::config::Config;
 use crate::keyspace::Journal;
@@ -57,7 +57,8 @@ impl Connection {
     pub fn new(client: Client, worker: Arc<Worker>, socket: Socket) -> Connection {
         let server = &client.server;
         let (version, config) = (server.config_version(), server.settings.current());
-        let mut batch = Batch::new(config.proto_max_bulk_len);
+        let mut batch =
+            Batch::new(config.proto_max_bulk_len).for_sentinel(client.handle.entrance.is_sentinel);
         batch.set_renames(&server.access.renames);
         Connection {
             wire: Wire::new(socket, worker.lobby.clone(), &client),
@@ -73,6 +74,17 @@ impl Connection {
     }
 
     pub async fn serve(mut self) -> io::Result<()> {
+        match self.converse().await {
+            Err(_) if self.client.handle.mailbox.closed() == Some(Closed::Demoted) => {
+                self.wire.takes_mail = false
+            }
+            ended => ended?,
+        }
+        self.client.stop_listening();
+        self.wire.flush().await
+    }
+
+    async fn converse(&mut self) -> io::Result<()> {
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         self.client.handle.mailbox.attach(&waker);
         self.journal.posts.author = self.client.handle.id;
@@ -94,8 +106,7 @@ impl Connection {
             }
             self.hold = None;
         }
-        self.client.stop_listening();
-        self.wire.flush().await
+        Ok(())
     }
 
     fn refresh_config(&mut self) {

@@ -5,20 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slotraft_cluster::moves::Door;
-use slotraft_cluster::{Address, Route};
+use slotraft_cluster::{NodeId, Route, View};
 use slotraft_proto::slot::Slot;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::Connection;
+use super::dispatch::READ_ONLY;
 use crate::client::Client;
-use crate::command::CommandError;
+use crate::command::{CommandError, Flag};
 
 /// Longer than a failover, and shorter than the 2 s after which some clients send a command again.
 const MAX_HOLD: Duration = Duration::from_millis(1500);
 
 const UNASSIGNED: CommandError = CommandError::fixed("CLUSTERDOWN Hash slot not served");
 const DOWN: CommandError = CommandError::fixed("CLUSTERDOWN The cluster is down");
+const NO_PRIMARY: CommandError =
+    CommandError::fixed("MASTERDOWN This node cannot reach a primary, or act as one");
 const LOADING: CommandError = CommandError::fixed("LOADING Redis is loading the dataset in memory");
 
 /// A wait for the cluster to settle. It is shared by a whole pipeline, which would otherwise wait once
@@ -29,12 +32,15 @@ pub(super) struct Hold {
 }
 
 /// `kind` is `MOVED` or `ASK`.
-pub(super) fn redirection(client: &Client, kind: &str, slot: Slot, to: &Address) -> CommandError {
-    CommandError::new(format!(
-        "{kind} {slot} {}:{}",
-        to.host,
-        to.client_port(client.handle.peer.is_tls())
-    ))
+pub(super) fn redirection(
+    client: &Client,
+    view: &View,
+    kind: &str,
+    slot: Slot,
+    to: NodeId,
+) -> CommandError {
+    let target = client.viewpoint().endpoint(view, to, &client.server.settings.current());
+    CommandError::new(format!("{kind} {slot} {target}"))
 }
 
 impl Connection {
@@ -54,10 +60,23 @@ impl Connection {
         let is_asked = |slot| {
             self.client.asking > 0 && view.importer(slot).is_some_and(|it| it.primary == view.me)
         };
-        let failure = match slot.map(|slot| (slot, server.shard.route(&view, slot))) {
+        let is_in_group = self.config.0.is_in_group();
+        // Any slot tells where a group's primary is.
+        let routed = slot.or(is_in_group.then(|| Slot::of_key(b"")));
+        let is_read = self.client.last_command.is_some_and(|command| command.has(Flag::ReadOnly));
+        let failure = match routed.map(|slot| (slot, server.shard.route(&view, slot))) {
+            Some((_, Route::Moved(_))) if is_in_group && is_read && self.client.accepts_lag => {
+                LOADING
+            }
+            Some((_, Route::Moved(_))) if is_in_group => {
+                // One that came for the primary must ask a Sentinel again.
+                self.client.closing = !self.client.accepts_lag;
+                return Ok(Some(READ_ONLY));
+            }
+            _ if is_in_group => NO_PRIMARY,
             Some((slot, Route::Moved(_))) if holds == Some(true) || is_asked(slot) => DOWN,
             Some((slot, Route::Moved(to))) => {
-                return Ok(Some(redirection(&self.client, "MOVED", slot, to)));
+                return Ok(Some(redirection(&self.client, &view, "MOVED", slot, to)));
             }
             Some((_, Route::Unassigned)) => return Ok(Some(UNASSIGNED)),
             Some((_, Route::Down)) => return Ok(Some(DOWN)),
@@ -72,6 +91,7 @@ impl Connection {
         };
         let expired = Instant::now() >= *until
             || self.wire.flushing(timeout_at(*until, changes.changed())).await?.is_err();
+        self.client.closing = expired && failure == NO_PRIMARY;
         Ok(expired.then_some(failure))
     }
 }

@@ -51,6 +51,8 @@ impl Connection {
         let (client, journal, input) = (&mut self.client, &mut self.journal, &input[*consumed..]);
         (journal.posts.floor, journal.no_touch) = (depends_on, client.no_touch);
         let leased = tenure.has_lease();
+        // In a group, a client that has been served by a primary expects no stale reads from then on.
+        client.accepts_lag &= !(leased && config.is_in_group());
         let mut round = Round {
             server,
             config,

@@ -8,7 +8,7 @@ use slotraft_cluster::{Address, AdminError, Epoch};
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::slot::{Slot, SlotSet};
 
-use super::{cluster, node_id, view};
+use super::{cluster, node_id, sharded, view};
 use crate::client::Client;
 use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Pending, Reply};
 use crate::config::BUS_PORT_OFFSET;
@@ -73,7 +73,7 @@ pub const ADDSLOTS: Command = Command::waiting("cluster|addslots", addslots)
 
 fn addslots<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        cluster(client)?.add_slots(parse_slots(args)?).await?;
+        sharded(client)?.add_slots(parse_slots(args)?).await?;
         Ok(reply.ok())
     })
 }
@@ -87,7 +87,7 @@ pub const ADDSLOTSRANGE: Command = Command::waiting("cluster|addslotsrange", add
 
 fn addslotsrange<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        cluster(client)?.add_slots(parse_ranges(args, ADDSLOTSRANGE.name)?).await?;
+        sharded(client)?.add_slots(parse_ranges(args, ADDSLOTSRANGE.name)?).await?;
         Ok(reply.ok())
     })
 }
@@ -101,7 +101,7 @@ pub const DELSLOTS: Command = Command::waiting("cluster|delslots", delslots)
 
 fn delslots<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        cluster(client)?.delete_slots(parse_slots(args)?).await?;
+        sharded(client)?.delete_slots(parse_slots(args)?).await?;
         Ok(reply.ok())
     })
 }
@@ -115,7 +115,7 @@ pub const DELSLOTSRANGE: Command = Command::waiting("cluster|delslotsrange", del
 
 fn delslotsrange<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        cluster(client)?.delete_slots(parse_ranges(args, DELSLOTSRANGE.name)?).await?;
+        sharded(client)?.delete_slots(parse_ranges(args, DELSLOTSRANGE.name)?).await?;
         Ok(reply.ok())
     })
 }
@@ -128,7 +128,7 @@ pub const FLUSHSLOTS: Command = Command::waiting("cluster|flushslots", flushslot
 
 fn flushslots<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        cluster(client)?.flush_slots().await?;
+        sharded(client)?.flush_slots().await?;
         Ok(reply.ok())
     })
 }
@@ -194,7 +194,7 @@ pub const BUMPEPOCH: Command = Command::waiting("cluster|bumpepoch", bumpepoch)
 
 fn bumpepoch<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        let outcome = if cluster(client)?.bump_epoch().await? { "BUMPED" } else { "STILL" };
+        let outcome = if sharded(client)?.bump_epoch().await? { "BUMPED" } else { "STILL" };
         let epoch = view(client)?.my_shard().map_or(0, |shard| shard.epoch.0);
         Ok(reply.status(&format!("{outcome} {epoch}")))
     })

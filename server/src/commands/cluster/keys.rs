@@ -3,7 +3,7 @@
 
 use slotraft_proto::slot::Slot;
 
-use super::cluster;
+use super::sharded;
 use crate::client::Client;
 use crate::command::{Arg, Args, Arity, Command, CommandError, Flag, Outcome, Reply};
 use crate::keyspace::Db;
@@ -19,7 +19,7 @@ pub const KEYSLOT: Command = Command::on_client("cluster|keyslot", keyslot)
     .args(&[Arg::string("key")]);
 
 fn keyslot(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    cluster(client)?;
+    sharded(client)?;
     Ok(reply.count(Slot::of_key(args.bytes()?).index()))
 }
 

@@ -81,11 +81,16 @@ fn slots(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
 }
 
 fn write_endpoint(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
-    fields.item().bulk(member.host(client));
+    let endpoint = member.endpoint(client);
+    fields.item().bulk_or_null(Some(&endpoint).filter(|host| !host.is_empty()));
     fields.item().integer(member.port(client).into());
     fields.item().bulk(member.id.to_string());
-    // Further names of the node, of which it has none.
-    fields.item().map(|_| {});
+    let (ip, hostname) = (member.host(client), member.hostname(client));
+    fields.item().map(|other_names| {
+        for (kind, name) in [("ip", Some(&*ip)), ("hostname", hostname)] {
+            name.filter(|name| *name != endpoint).map(|name| other_names.field(kind).bulk(name));
+        }
+    });
 }
 
 pub const SHARDS: Command = Command::on_client("cluster|shards", shards)
@@ -112,17 +117,13 @@ fn shards(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
 }
 
 fn write_details(fields: &mut Items<'_>, member: Member<'_>, client: &Client) {
-    let host = member.host(client);
     fields.field("id").bulk(member.id.to_string());
-    let (port, tls_port) = (member.address().port, member.address().tls_port);
-    if port != tls_port {
-        fields.field("port").integer(port.into());
+    for (name, port) in ["port", "tls-port"].into_iter().zip(member.ports(client)) {
+        port.map(|port| fields.field(name).integer(port.into()));
     }
-    if tls_port != 0 {
-        fields.field("tls-port").integer(tls_port.into());
-    }
-    fields.field("ip").bulk(&host);
-    fields.field("endpoint").bulk(&host);
+    fields.field("ip").bulk(member.host(client));
+    fields.field("endpoint").bulk(member.endpoint(client));
+    member.hostname(client).map(|name| fields.field("hostname").bulk(name));
     fields.field("role").bulk(if member.is_primary() { "master" } else { "replica" });
     fields.field("replication-offset").integer(member.offset().cast_signed());
     fields.field("health").bulk(match member.health() {

@@ -3,6 +3,7 @@
 use slotraft_cluster::{Address, NodeId, ShardRecord, View};
 
 use crate::client::Client;
+use crate::contact::{Side, Viewpoint};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Health {
@@ -61,17 +62,30 @@ impl<'a> Member<'a> {
         &self.view.topology.nodes[&self.id].address
     }
 
-    /// Only a node that has met no other lacks a host, so that is the one `client` is talking to.
-    /// Several client libraries cannot use an empty host.
     pub fn host(self, client: &Client) -> String {
-        match self.address().host.as_str() {
-            "" => client.handle.local.ip().to_string(),
-            host => host.to_owned(),
-        }
+        client.viewpoint().ip(self.view, self.id)
     }
 
     pub fn port(self, client: &Client) -> u16 {
-        self.address().client_port(client.handle.peer.is_tls())
+        client.viewpoint().port(self.view, self.id)
+    }
+
+    pub fn hostname(self, client: &Client) -> Option<&'a str> {
+        client.viewpoint().hostname(self.view, self.id)
+    }
+
+    /// The host that redirects name.
+    pub fn endpoint(self, client: &Client) -> String {
+        client.viewpoint().endpoint(self.view, self.id, &client.server.settings.current()).host
+    }
+
+    /// Its plain port and its TLS port, of those that it has for this client's side.
+    pub fn ports(self, client: &Client) -> [Option<u16>; 2] {
+        let (Address { port, tls_port, .. }, viewpoint) = (self.address(), client.viewpoint());
+        let has_tls = *tls_port != 0 && (viewpoint.side == Side::Inside || port == tls_port);
+        [(port != tls_port, false), (has_tls, true)].map(|(has, uses_tls)| {
+            has.then(|| Viewpoint { uses_tls, ..viewpoint }.port(self.view, self.id))
+        })
     }
 
     /// Its line in `CLUSTER NODES`. Heartbeats are not answered, so there are no ping and pong times.
@@ -79,10 +93,10 @@ impl<'a> Member<'a> {
         let (id, shard, Address { host, bus_port, .. }) = (self.id, self.shard, self.address());
         let port = self.port(client);
         let owns_slots = self.is_primary() && !shard.slots.is_empty();
-        let (host, slots) = match owns_slots {
-            true => (self.host(client), format!(" {}", shard.slots)),
-            false => (host.clone(), String::new()),
-        };
+        // As in Redis, a node that has met nobody shows no host. It needs one once it serves slots.
+        let host = if owns_slots || !host.is_empty() { self.host(client) } else { String::new() };
+        let slots = if owns_slots { format!(" {}", shard.slots) } else { String::new() };
+        let name = self.hostname(client).map(|name| format!(",{name}")).unwrap_or_default();
         let myself = if id == self.view.me { "myself," } else { "" };
         let (role, primary) = match self.is_primary() {
             true => ("master", "-".to_owned()),
@@ -95,7 +109,7 @@ impl<'a> Member<'a> {
         };
         let epoch = shard.epoch.0;
         format!(
-            "{id} {host}:{port}@{bus_port} {myself}{role}{flag} {primary} 0 0 {epoch} {link}{slots}"
+            "{id} {host}:{port}@{bus_port}{name} {myself}{role}{flag} {primary} 0 0 {epoch} {link}{slots}"
         )
     }
 }

@@ -77,7 +77,7 @@ fn write_recovery(recovery: &Recovery, reply: Reply<'_>) -> Replied {
                 nodes.item().map(|node| {
                     node.field("id").bulk(id.to_string());
                     let address = &recovery.before.nodes[id].address;
-                    write_address(node, &address.host, address);
+                    write_address(node, address);
                 });
             }
         });

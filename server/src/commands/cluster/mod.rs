@@ -69,8 +69,14 @@ fn cluster(client: &Client) -> Result<&Arc<Cluster>, CommandError> {
     client.server.cluster.as_ref().ok_or(CommandError::NO_CLUSTER)
 }
 
+/// For the subcommands that are about slots. A client must take a group for a lone server.
+pub(super) fn sharded(client: &Client) -> Result<&Arc<Cluster>, CommandError> {
+    let is_in_group = client.server.settings.current().is_in_group();
+    if is_in_group { Err(CommandError::NO_CLUSTER) } else { cluster(client) }
+}
+
 fn view(client: &Client) -> Result<Arc<View>, CommandError> {
-    Ok(cluster(client)?.shard().view())
+    Ok(sharded(client)?.shard().view())
 }
 
 /// Text that is no id at all is reported like an id that no node has.

@@ -49,7 +49,8 @@ fn write_shard(fields: &mut Items<'_>, view: &View, shard: &ShardRecord, client:
 
 fn write_node(fields: &mut Items<'_>, view: &View, member: Member<'_>, client: &Client) {
     fields.field("id").bulk(member.id.to_string());
-    write_address(fields, &member.host(client), member.address());
+    let (host, port) = (member.host(client), member.port(client));
+    write_address(fields, &Address { host, port, ..member.address().clone() });
     fields.field("zone").bulk(view.topology.zone(member.id));
     fields.field("role").bulk(if member.is_primary() { "primary" } else { "replica" });
     fields.field("voter").count(view.voters.contains(&member.id).into());
@@ -65,8 +66,8 @@ fn write_node(fields: &mut Items<'_>, view: &View, member: Member<'_>, client: &
     };
 }
 
-pub(super) fn write_address(fields: &mut Items<'_>, host: &str, address: &Address) {
-    fields.field("host").bulk(host);
+pub(super) fn write_address(fields: &mut Items<'_>, address: &Address) {
+    fields.field("host").bulk(&address.host);
     fields.field("port").integer(address.port.into());
     fields.field("bus-port").integer(address.bus_port.into());
 }

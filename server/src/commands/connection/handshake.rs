@@ -78,8 +78,16 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         map.field("version").bulk(REDIS_VERSION);
         map.field("proto").integer(protocol.version());
         map.field("id").integer(client.handle.id as i64);
-        map.field("mode").bulk(mode(&server.settings.current()));
-        map.field("role").bulk(if server.shard.view().is_replica() { "replica" } else { "master" });
+        if client.handle.entrance.is_sentinel {
+            map.field("mode").bulk("sentinel");
+        } else {
+            map.field("mode").bulk(mode(&server.settings.current()));
+            map.field("role").bulk(if server.shard.view().is_replica() {
+                "replica"
+            } else {
+                "master"
+            });
+        }
         map.field("modules").array(|_| {});
     }))
 }

@@ -98,7 +98,8 @@ fn reset<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'
     client.end_transaction();
     client.log_out();
     client.set_protocol(Protocol::Resp2);
-    (client.db, client.accepts_lag, client.no_touch) = (0, false, false);
+    (client.db, client.no_touch) = (0, false);
+    client.accepts_lag &= client.server.settings.current().is_in_group();
     (client.replies, client.mail_first) = (Replies::On, true);
     // The library's labels stay: a pool resets a connection for the same library to use again.
     let mut profile = client.handle.profile.lock();

@@ -199,7 +199,7 @@ async fn cancel(cluster: &Arc<Cluster>, ids: Vec<MoveId>) -> Result<usize, Comma
 }
 
 fn place(client: &Client) -> Result<(&Arc<Cluster>, Arc<View>), CommandError> {
-    let cluster = client.server.cluster.as_ref().ok_or(CommandError::NO_CLUSTER)?;
+    let cluster = crate::commands::cluster::sharded(client)?;
     Ok((cluster, cluster.shard().view()))
 }
 

@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::remote;
 use crate::client::Client;
 use crate::command::*;
+use crate::contact;
 use crate::keyspace::{Context, Db, Event, Journal, Location, Locks, Mode, now};
 use crate::migrate::{dump, write_restore};
 use crate::server::Server;
@@ -172,11 +173,11 @@ impl Job<'_> {
         let Part::Migrating(ticket) = part else { return Ok(None) };
         let target = view.topology.moves.open_on(slot).ok_or(INTERRUPTED)?.target.shard;
         let port = parse_i64(self.options.port).and_then(|port| u16::try_from(port).ok());
-        for member in view.topology.shards.get(&target).iter().flat_map(|shard| &shard.members) {
-            let address = &view.topology.nodes[member].address;
-            if [false, true].iter().any(|&tls| Some(address.client_port(tls)) == port)
-                && remote::is_same_host(&address.host, &self.options).await
-            {
+        let members =
+            view.topology.shards.get(&target).into_iter().flat_map(|shard| &shard.members);
+        let names = Vec::from_iter(members.flat_map(|&member| contact::all_names(&view, member)));
+        for (host, known_port) in names {
+            if Some(known_port) == port && remote::is_same_host(host, &self.options).await {
                 let no_database = remote::refusal("ERR SELECT is not allowed in cluster mode");
                 return if self.options.db == 0 {
                     Ok(Some((ticket, slot)))
@@ -207,8 +208,11 @@ impl Job<'_> {
     }
 
     async fn to_any_server(&self) -> Result<bool, CommandError> {
-        let name: &[u8] =
-            if self.server.cluster.is_some() { b"RESTORE-ASKING" } else { b"RESTORE" };
+        let name: &[u8] = if self.server.settings.current().cluster_enabled {
+            b"RESTORE-ASKING"
+        } else {
+            b"RESTORE"
+        };
         let (mut commands, mut watches) = (vec![], Watches::new(self.server.keyspace.clone()));
         let write = |entry: &Entry| {
             let ttl =

@@ -34,7 +34,7 @@ const ASKING: Command = Command::on_client("asking", asking)
     .acl(&[Acl::Connection]);
 
 fn asking(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
-    client.server.cluster.as_ref().ok_or(CommandError::NO_CLUSTER)?;
+    super::cluster::sharded(client)?;
     // This command and the next, unless this is part of a transaction.
     client.asking = 1 + u8::from(client.may_wait);
     Ok(reply.ok())

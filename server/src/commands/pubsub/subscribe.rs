@@ -51,7 +51,7 @@ fn subscribe<'a>(
             return Err(IN_TRANSACTION);
         }
         client.listens = true;
-        let (hub, handle) = (&client.server.keyspace.hub, &client.handle);
+        let (hub, handle) = (client.hub(), &client.handle);
         let replied = reply.several(|replies| {
             for name in args {
                 hub.subscribe(handle, kind, name);
@@ -97,7 +97,7 @@ fn unsubscribe<'a>(
     reply: Reply<'a>,
 ) -> Pending<'a> {
     client.mail_first = true;
-    let (hub, handle) = (&client.server.keyspace.hub, &client.handle);
+    let (hub, handle) = (client.hub(), &client.handle);
     let all = if args.is_empty() { hub.subscribers().names_of(handle.id, kind) } else { vec![] };
     let mut names = Vec::from_iter(all.iter().map(|name| Some(&**name)));
     args.for_each(|name| names.push(Some(name)));

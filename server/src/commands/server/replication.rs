@@ -1,22 +1,26 @@
 //! This node's place in its shard, as `ROLE` and `INFO` report it.
 
-use slotraft_cluster::{Address, NodeId, Offset, Summary};
+use slotraft_cluster::{NodeId, Offset, Summary};
 
 use crate::client::Client;
 use crate::command::*;
+use crate::contact::{HostPort, Viewpoint};
 use crate::server::Server;
 
 pub(super) enum Role {
     /// With the replicas that it streams to, and how much of the log each holds.
-    Primary(Vec<(Address, Offset)>),
+    Primary(Vec<(HostPort, Offset)>),
     /// With its primary.
-    Replica(Address),
+    Replica(HostPort),
 }
 
 impl Role {
-    pub fn of(server: &Server, summary: &Summary) -> Role {
+    pub fn of(server: &Server, summary: &Summary, viewpoint: Viewpoint) -> Role {
         let view = server.shard.view();
-        let address = |node: NodeId| Some(view.topology.nodes.get(&node)?.address.clone());
+        let address = |node: NodeId| {
+            view.topology.nodes.get(&node)?;
+            Some(HostPort { host: viewpoint.ip(&view, node), port: viewpoint.port(&view, node) })
+        };
         let primary = view.my_shard().map(|shard| shard.primary).filter(|&node| node != view.me);
         if let Some(primary) = primary.and_then(address) {
             return Role::Replica(primary);
@@ -34,17 +38,17 @@ pub(super) const ROLE: Command = Command::on_client("role", role)
 
 fn role(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
     let summary = client.server.shard.summary();
-    Ok(reply.array(|items| match Role::of(&client.server, &summary) {
+    Ok(reply.array(|items| match Role::of(&client.server, &summary, client.viewpoint()) {
         Role::Primary(replicas) => {
             items.item().bulk("master");
             items.item().integer(summary.end.0 as i64);
             items.item().array(|list| {
-                for (Address { host, port, .. }, held) in replicas {
+                for (HostPort { host, port }, held) in replicas {
                     list.item().bulks([host, port.to_string(), held.0.to_string()]);
                 }
             });
         }
-        Role::Replica(Address { host, port, .. }) => {
+        Role::Replica(HostPort { host, port }) => {
             items.item().bulk("slave");
             items.item().bulk(host);
             items.item().integer(port.into());

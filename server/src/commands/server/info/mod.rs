@@ -14,6 +14,7 @@ use std::fmt::{Display, Write};
 use super::off_worker;
 use crate::client::Client;
 use crate::command::*;
+use crate::contact::Viewpoint;
 use crate::server::Server;
 
 type Section = (&'static str, fn(&Server, &mut Report));
@@ -52,31 +53,40 @@ fn info<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending
     let (all, default) = (named("all") || named("everything"), args.is_empty() || named("default"));
     let is_wanted = |title| all || named(title) || (default && !NOT_BY_DEFAULT.contains(&title));
     let mut sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| is_wanted(title)));
+    let viewpoint = client.viewpoint();
     if client.in_script {
         // The script holds slots, so their keys cannot be counted.
         sections.retain(|(title, _)| *title != "Keyspace");
-        return Box::pin(async move { Ok(reply.text(&report(&client.server, &sections))) });
+        return Box::pin(
+            async move { Ok(reply.text(&report(&client.server, &sections, viewpoint))) },
+        );
     }
     let server = client.server.clone();
     // Counting keys waits for each slot's lock.
-    Box::pin(async move { Ok(reply.text(&off_worker(move || report(&server, &sections)).await)) })
+    Box::pin(async move {
+        Ok(reply.text(&off_worker(move || report(&server, &sections, viewpoint)).await))
+    })
 }
 
-fn report(server: &Server, sections: &[&Section]) -> String {
+fn report(server: &Server, sections: &[&Section], viewpoint: Viewpoint) -> String {
     let texts = sections.iter().map(|(title, fill)| {
-        let mut report = Report(format!("# {title}\r\n"));
+        let mut report = Report { text: format!("# {title}\r\n"), viewpoint };
         fill(server, &mut report);
-        report.0
+        report.text
     });
     Vec::from_iter(texts).join("\r\n")
 }
 
-/// The text of one section.
-struct Report(String);
+/// One section.
+struct Report {
+    text: String,
+    /// Of the client that asked.
+    viewpoint: Viewpoint,
+}
 
 impl Report {
     fn field(&mut self, name: impl Display, value: impl Display) {
-        write!(self.0, "{name}:{value}\r\n").expect("a String takes any text");
+        write!(self.text, "{name}:{value}\r\n").expect("a String takes any text");
     }
 
     fn flag(&mut self, name: &str, value: bool) {

@@ -4,12 +4,13 @@ use std::env::consts::{ARCH, OS};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use slotraft_cluster::{Address, NodeId};
+use slotraft_cluster::NodeId;
 
 use super::Report;
 use crate::client::Handle;
 use crate::commands::server::replication::Role;
 use crate::commands::server::{REDIS_VERSION, mode, unix_time};
+use crate::contact::HostPort;
 use crate::metrics;
 use crate::persistence::JobState;
 use crate::pubsub::Kind;
@@ -129,12 +130,12 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
 
 pub(super) fn replication(server: &Server, report: &mut Report) {
     let summary = server.shard.summary();
-    let replicas = match Role::of(server, &summary) {
+    let replicas = match Role::of(server, &summary, report.viewpoint) {
         Role::Primary(replicas) => {
             report.field("role", "master");
             replicas
         }
-        Role::Replica(Address { host, port, .. }) => {
+        Role::Replica(HostPort { host, port }) => {
             let following = summary.streaming && !summary.loading;
             report.field("role", "slave");
             report.field("master_host", host);
@@ -148,7 +149,7 @@ pub(super) fn replication(server: &Server, report: &mut Report) {
         }
     };
     report.field("connected_slaves", replicas.len());
-    for (number, (Address { host, port, .. }, held)) in replicas.iter().enumerate() {
+    for (number, (HostPort { host, port }, held)) in replicas.iter().enumerate() {
         let line = format!("ip={host},port={port},state=online,offset={}", held.0);
         report.field(format_args!("slave{number}"), line);
     }
