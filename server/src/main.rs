@@ -37,6 +37,8 @@ directives on the command line prevail over it. The usual ones, with their defau
   --appendfsync always      When writes are synced: always, everysec or no
   --maxmemory 0             A limit such as 4gb; see also --maxmemory-policy
   --cluster-enabled no      Be a cluster node, with a bus on the client port + 10000
+  --cluster-nodes ''        Every node's host:port, for a cluster that forms itself
+  --cluster-replicas 0      How many replicas each primary then gets
   --metrics-port 0          An HTTP port for Prometheus, health checks and a status page
   --logfile ''              A file for the log, instead of standard output
 

@@ -138,7 +138,19 @@ fn call(port: u16, command: &[&str]) -> Value {
 fn it_keeps_data_and_roles_between_runs_until_asked_for_a_fresh_start() {
     let (_turn, dir, ports) = (take_turn(), TempDir::new().unwrap(), Ports::reserve(6));
     let (dir, port) = (dir.path(), ports.first().to_string());
-    let local = Local::start(dir, &["--port", &port]);
+    let metrics = Ports::reserve(1);
+    let metrics_port = metrics.first().to_string();
+    let local = Local::start(dir, &["--port", &port, "--metrics-port", &metrics_port]);
+    assert!(local.output().contains(&format!("http://127.0.0.1:{metrics_port}/")));
+    let mut check = Command::new(tools::slotraft());
+    assert!(
+        check
+            .args(["health", "live", "--metrics-port", &metrics_port])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let ranges = ["0-5460", "5461-10922", "10923-16383"];
     let first_roles = ["primary", "replica"].map(|role| ranges.map(|it| format!("{role} {it}")));
     assert_eq!(local.roles(), first_roles.concat());

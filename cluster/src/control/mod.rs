@@ -200,6 +200,12 @@ impl Cluster {
         self.group.lock().identity.node
     }
 
+    /// Raft's term, and the index of the last entry that this node has applied.
+    pub fn raft_position(&self) -> (u64, u64) {
+        let group = self.group();
+        (group.term(), group.applied.borrow().index)
+    }
+
     fn group(&self) -> Arc<Group> {
         self.group.lock().clone()
     }

@@ -234,6 +234,10 @@ impl Group {
         Some(metrics.membership_config.get_node(&metrics.current_leader?)?.id)
     }
 
+    pub fn term(&self) -> u64 {
+        self.raft.metrics().borrow_watched().current_term
+    }
+
     pub fn is_leader(&self) -> bool {
         self.leader() == Some(self.identity.node)
     }

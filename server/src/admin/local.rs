@@ -37,6 +37,9 @@ pub struct Options {
     /// The folder for the nodes' data and logs
     #[arg(long, default_value = "slotraft-local")]
     dir: PathBuf,
+    /// A port for the first node's metrics and its status page, which shows all six
+    #[arg(long)]
+    metrics_port: Option<u16>,
     /// Delete the data of earlier runs
     #[arg(long)]
     fresh: bool,
@@ -59,7 +62,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let mut hang_up = signal(SignalKind::hangup())?;
         let mut cluster = Cluster { nodes: vec![], dir, formed: remembered.is_some(), shown: None };
         for number in 0..NODES {
-            cluster.nodes.push(Node::start(node_dir(&cluster.dir, number), port + number)?);
+            let metrics_port = options.metrics_port.filter(|_| number == 0).unwrap_or(0);
+            let dir = node_dir(&cluster.dir, number);
+            cluster.nodes.push(Node::start(dir, port + number, metrics_port)?);
         }
         loop {
             tokio::select! {
@@ -163,6 +168,9 @@ impl Cluster {
         println!("\n{table}");
         if self.shown.replace(table).is_none() {
             println!("Connect with:   redis-cli -c -p {}", self.nodes[0].port);
+            if let port @ 1.. = self.nodes[0].metrics_port {
+                println!("Status page:    http://{HOST}:{port}/");
+            }
             println!("Data and logs:  {}", self.dir.display());
             println!("Kill a primary's pid to watch a failover. Ctrl-C stops the cluster.");
         }
@@ -248,12 +256,13 @@ enum State {
 struct Node {
     dir: PathBuf,
     port: u16,
+    metrics_port: u16,
     process: Child,
     state: State,
 }
 
 impl Node {
-    fn start(dir: PathBuf, port: u16) -> anyhow::Result<Node> {
+    fn start(dir: PathBuf, port: u16, metrics_port: u16) -> anyhow::Result<Node> {
         fs::create_dir_all(&dir)?;
         let log = File::options().create(true).append(true).open(dir.join("log"))?;
         let mut command = Command::new(std::env::current_exe()?);
@@ -264,6 +273,8 @@ impl Node {
             &HOST.to_string(),
             "--port",
             &port.to_string(),
+            "--metrics-port",
+            &metrics_port.to_string(),
         ]);
         // A group of its own keeps Ctrl-C from reaching it directly.
         command.current_dir(&dir).stdout(log.try_clone()?).stderr(log).process_group(0);
@@ -271,6 +282,7 @@ impl Node {
             process: command.spawn().context("cannot start a node")?,
             dir,
             port,
+            metrics_port,
             state: State::Running,
         })
     }
@@ -311,7 +323,7 @@ impl Node {
                 self.state = State::Stopped;
             }
             (State::Killed(at), _) if at.elapsed() >= RESTART_DELAY => {
-                *self = Node::start(self.dir.clone(), port)?
+                *self = Node::start(self.dir.clone(), port, self.metrics_port)?
             }
             _ => {}
         }

@@ -10,6 +10,9 @@ use super::cluster::watched;
 fn a_browser_shows_the_page_and_blocks_none_of_it() {
     let Some(chromium) = tools::chromium() else { return };
     let (cluster, [monitor]) = watched(1, 1);
+    // A zone is free text, and this one comes from another node.
+    cluster.order(1, &["CONFIG", "SET", "availability-zone", "<img/src=x>"]);
+    monitor.wait_for_text("/", "img/src=x");
     let profile = tempfile::tempdir().unwrap();
     let output = Command::new(chromium)
         .args(["--headless", "--dump-dom", "--enable-logging=stderr", "--disable-gpu"])
@@ -27,6 +30,7 @@ fn a_browser_shows_the_page_and_blocks_none_of_it() {
             "{document}{log}"
         );
     }
+    assert!(document.contains(">&lt;img/src=x&gt;<") && !document.contains("<img"), "{document}");
     // Whatever the policy blocks, and any malformed drawing, is reported on the console.
     assert!(!log.contains(":CONSOLE"), "{log}");
 }

@@ -122,6 +122,8 @@ fn moves_and_other_nodes_show_on_one_port() {
     let _clients = Vec::from_iter((0..77).map(|_| cluster.nodes[1].client()));
     monitor.wait_for_text("/", "<td class=\"figure\">77</td>");
 
+    let before = monitor.get("/metrics");
+    assert!(before.metric("raft_term") >= 1.0);
     cluster.order(0, &["DEBUG", "PAUSE-MOVES", "stopped"]);
     let started = cluster.ask(1, &["CLUSTER", "MIGRATION", "IMPORT", "0", "99"]);
     assert!(started.is_none_or(|reply| reply.error().is_none()));
@@ -130,6 +132,9 @@ fn moves_and_other_nodes_show_on_one_port() {
     cluster.order(0, &["DEBUG", "PAUSE-MOVES", "none"]);
     monitor.wait_for_metric(r#"moves_total{outcome="completed"} 1"#);
     monitor.wait_for_metric("moves_open 0");
+    assert!(
+        monitor.get("/metrics").metric("raft_applied_index") > before.metric("raft_applied_index")
+    );
     monitor.wait_for_metric("shard_slots 8092");
     monitor.wait_for_text("/", "completed");
 }

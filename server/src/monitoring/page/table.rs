@@ -47,6 +47,8 @@ impl Scene<'_> {
         html! {
             td {
                 span.address title=(id) { (address(member.address())) }
+                @let zone = view.topology.zone(id);
+                @if !zone.is_empty() { span.zone { (zone) } }
                 @if id == view.me { span.note { "this node" } }
                 @if view.raft_leader == Some(id) { span.note { "Raft leader" } }
             }

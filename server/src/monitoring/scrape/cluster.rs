@@ -1,6 +1,6 @@
 //! The metrics of a cluster node: its shard, the cluster as it sees it, Raft and slot moves.
 
-use slotraft_cluster::{ShardRecord, Summary, View};
+use slotraft_cluster::{Cluster, ShardRecord, Summary, View};
 use slotraft_proto::slot::SLOT_COUNT;
 
 use super::Sheet;
@@ -13,18 +13,19 @@ const STATES: [(Health, &str); 3] =
 
 pub fn write(server: &Server, sheet: &mut Sheet) {
     let view = server.shard.view();
-    let Some(shard) = view.my_shard() else { return };
+    let Some((cluster, shard)) = server.cluster.as_ref().zip(view.my_shard()) else { return };
     own_shard(&view, shard, sheet);
     replicas(&view, shard, &server.shard.summary(), sheet);
     whole_cluster(&view, sheet);
-    raft(&view, sheet);
+    raft(cluster, &view, sheet);
     moves(&view, sheet);
 }
 
 fn own_shard(view: &View, shard: &ShardRecord, sheet: &mut Sheet) {
     let [node, shard_id] = [view.me.to_string(), shard.id.to_string()];
-    let labels = [("node", node.as_str()), ("shard", &shard_id)];
-    sheet.gauges("slotraft_node_info", "This node's id, and its shard's.").add(&labels, 1);
+    let labels =
+        [("node", node.as_str()), ("shard", &shard_id), ("zone", view.topology.zone(view.me))];
+    sheet.gauges("slotraft_node_info", "Which node this is, and where.").add(&labels, 1);
     sheet.flag("slotraft_primary", "Whether this node is a primary.", shard.primary == view.me);
     sheet.gauge("slotraft_shard_slots", "The slots of this node's shard.", shard.slots.len());
     sheet.gauge("slotraft_shard_copies", "Its members.", shard.members.len());
@@ -69,7 +70,10 @@ fn whole_cluster(view: &View, sheet: &mut Sheet) {
     sheet.gauge("slotraft_cluster_epoch", "The highest epoch given out.", view.topology.epoch.0);
 }
 
-fn raft(view: &View, sheet: &mut Sheet) {
+fn raft(cluster: &Cluster, view: &View, sheet: &mut Sheet) {
+    let (term, applied) = cluster.raft_position();
+    sheet.gauge("slotraft_raft_term", "Raft's current term.", term);
+    sheet.gauge("slotraft_raft_applied_index", "The last Raft entry applied here.", applied);
     let (has_leader, leads) = (has_raft_leader(view), view.raft_leader == Some(view.me));
     sheet.flag("slotraft_raft_has_leader", "Whether a leader and a majority are up.", has_leader);
     sheet.flag("slotraft_raft_is_leader", "Whether this node leads Raft.", has_leader && leads);
