@@ -23,6 +23,9 @@ const PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_GREETING: Duration = Duration::from_millis(1);
 /// How many listed addresses a node tries at once, to find which is its own.
 const SEAT_PROBES: usize = 16;
+/// A list may name only some nodes of a cluster, and all of those may have been wiped. The others then
+/// show themselves within this time, by dialling.
+const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_SEAT_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +68,9 @@ impl Cluster {
 
     async fn form_or_join(&self) {
         let (seats, mut reported) = (&self.blueprint.nodes, String::new());
+        if seats.len() == 1 {
+            sleep(QUIET).await;
+        }
         while self.group().generation() == 0 {
             let is_first = self.whereabouts.lock().seat.as_ref() == seats.first();
             let some = [seats[0].clone(), seats[fastrand::usize(..seats.len())].clone()];
@@ -84,7 +90,7 @@ impl Cluster {
             return Err("this node has slots or keys".into());
         }
         let answers = join_all(seats.iter().map(|seat| self.greet_at(seat))).await;
-        let is_formed = |card: &Card| card.cluster_size > 1;
+        let is_formed = |card: &Card| card.is_formed;
         let formed = seats.iter().zip(&answers).find(|(_, it)| it.as_ref().is_ok_and(is_formed));
         if self.group().generation() > 0 {
             return Ok(());
@@ -95,6 +101,10 @@ impl Cluster {
             answers.into_iter().collect::<Result<Vec<_>, _>>().map_err(|it| it.to_string())?;
         if !is_first {
             return Ok(());
+        } else if self.whereabouts.lock().mistaken_at.is_some_and(|at| at.elapsed() < QUIET) {
+            return Err(
+                "the nodes of an existing cluster dial this address: MEET one of them".into()
+            );
         }
         let mut ids = BTreeSet::new();
         for (Address { host, port, .. }, card) in seats.iter().zip(&cards) {

@@ -54,8 +54,10 @@ pub(super) struct Card {
     pub preferences: Preferences,
     /// Whether it has never been in a cluster, and has no slots and no keys.
     pub is_fresh: bool,
-    /// How many nodes its cluster has, or zero while it is not a member.
-    pub cluster_size: usize,
+    /// Whether its cluster lists it, as far as it knows.
+    pub is_member: bool,
+    /// Whether that cluster is one for fresh nodes to join.
+    pub is_formed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,13 +77,16 @@ impl Cluster {
     async fn card(&self, connection: &Connection) -> Card {
         self.learn_host(connection);
         let (is_fresh, group) = (self.is_fresh().await, self.group());
+        let (is_member, topology) = (group.lists_me(), group.topology());
+        let was_laid_out = topology.roll.generation > 0 && topology.covers_all_slots();
         Card {
             identity: group.identity,
             boot: self.heartbeat.borrow().condition.boot,
             address: self.own_address(),
             preferences: self.preferences.lock().clone(),
             is_fresh,
-            cluster_size: if group.lists_me() { group.topology().nodes.len() } else { 0 },
+            is_member,
+            is_formed: is_member && (topology.nodes.len() > 1 || was_laid_out),
         }
     }
 
@@ -96,7 +101,7 @@ impl Cluster {
     pub(super) async fn greet_at(&self, address: &Address) -> Result<Card, AdminError> {
         let mut peer = Stranger::dial(self, address).await?;
         let mine = self.card(&peer.connection).await;
-        let introduced_in = mine.identity.cluster;
+        let introduced_as = mine.identity.raft_id;
         let Welcome { card, summons, removed_you, sightings } =
             peer.call(&Request::Greet(mine), PROMPT).await?;
         let group = self.group();
@@ -104,7 +109,7 @@ impl Cluster {
             sightings.into_iter().for_each(|sighting| group.directory.note(sighting));
             group.directory.note(card.sighting());
         }
-        if removed_you && introduced_in == group.identity.cluster {
+        if removed_you && introduced_as == group.identity.raft_id {
             self.accept_removal(&group);
         } else if let Some(summons) = summons {
             self.obey(summons).await;

@@ -36,12 +36,11 @@ impl Cluster {
 
     /// Whether the cluster has forgotten this node.
     pub fn is_removed(&self) -> bool {
-        self.whereabouts.lock().removed_from == Some(self.group().identity.cluster)
+        self.group().is_removed()
     }
 
     pub(super) fn accept_removal(&self, group: &Group) {
-        if group.leave() {
-            self.whereabouts.lock().removed_from = Some(group.identity.cluster);
+        if group.note_removal() {
             self.shard.step(Event::Leave);
             tracing::warn!(
                 "This node was removed from its cluster, and serves nothing until CLUSTER RESET"

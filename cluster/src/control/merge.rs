@@ -25,7 +25,7 @@ impl Cluster {
     pub(super) async fn merge_with(&self, address: &Address) -> Result<(), AdminError> {
         let card = self.greet_at(address).await?;
         if card.identity.cluster == self.group().identity.cluster
-            && card.cluster_size > 0
+            && card.is_member
             && self.group().lists_me()
         {
             // The greeting has told each where the other is, which needs no quorum.

@@ -125,7 +125,7 @@ impl Cluster {
         // A frozen leader never answers, and the failover must not wait for it.
         tokio::select! {
             outcome = asking => outcome,
-            _ = poll_until(CALL_TIMEOUT, || group.leader() != known) => Err(ProposalError::Unknown),
+            _ = poll_until(CALL_TIMEOUT + SPREAD_PATIENCE, || group.leader() != known) => Err(ProposalError::Unknown),
         }
     }
 

@@ -5,14 +5,13 @@
 //! a member is enough.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::Cluster;
 use crate::bus::Connection;
-use crate::ids::ClusterId;
 use crate::membership::{Amendment, Profile};
 use crate::topology::{Address, Change};
 
@@ -25,7 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct Whereabouts {
     /// The entry of `cluster-nodes` at which it answers.
     pub seat: Option<Address>,
-    pub removed_from: Option<ClusterId>,
+    /// When a node last dialled this address in search of another.
+    pub mistaken_at: Option<Instant>,
     host: Host,
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,7 @@ impl Cluster {
             Hello::Member { cluster, to, .. }
                 if (cluster, to) != (group.identity.cluster, group.identity.node) =>
             {
+                self.whereabouts.lock().mistaken_at = Some(Instant::now());
                 Err("that address now belongs to another node or cluster".to_owned())
             }
             _ => Ok(()),

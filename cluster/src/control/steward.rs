@@ -130,6 +130,7 @@ impl Cluster {
         let fit = BTreeSet::from_iter(fit);
         let current = BTreeSet::from_iter(roster.voters.iter().map(|id| roster.members[id]));
         let voters = choose_voters(topology, &current, &fit, &steward.dead());
+        let voters: Option<BTreeSet<_>> = voters.iter().map(raft_id).collect();
 
         let leads_data = |node: NodeId| {
             topology.shard_of(node).is_some_and(|it| it.primary == node && !it.slots.is_empty())
@@ -159,8 +160,8 @@ impl Cluster {
             return Ok(true);
         } else if !arrived.is_empty() {
             propose(Amendment::Arrived(arrived).into()).await?;
-        } else if voters != current {
-            group.set_voters(voters.iter().filter_map(raft_id).collect()).await?;
+        } else if let Some(voters) = voters.filter(|voters| *voters != roster.voters) {
+            group.set_voters(voters).await?;
         } else if let Some(node) = successor {
             group.pass_leadership(node).await?;
         } else if !group.lists_me() {

@@ -29,6 +29,7 @@ impl Topology {
     pub(super) fn dissolve(&mut self, round: u64, into: &Destination) -> Result<(), Objection> {
         match &self.roll.leaving_for {
             Some(already) if already == into => {}
+            None if !self.moves.active().is_empty() => return Err(Objection::MovingSlots),
             None if self.roll.round == round => {
                 self.roll.leaving_for = Some(into.clone());
                 self.roll.round = round.wrapping_add(1);

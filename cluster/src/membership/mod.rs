@@ -112,6 +112,8 @@ pub enum Objection {
     SlotClaimedTwice(Slot),
     #[error("Both clusters list node {0}: if it was reset, CLUSTER FORGET it first")]
     ListedTwice(NodeId),
+    #[error("The cluster that would join the other is moving slots: finish that first")]
+    MovingSlots,
     #[error("Can't forget a master that has replicas: promote or forget them first")]
     HasReplicas,
     #[error("Can't forget a master that is up and owns slots: move them first")]
@@ -140,6 +142,7 @@ impl Topology {
                 self.roll.profiles.insert(*node, profile.clone());
             }
             Amendment::DropSlots(shard, slots) => {
+                self.moves.check_idle(slots)?;
                 let shard = self.shards.get_mut(shard).ok_or(Refusal::Outdated)?;
                 shard.slots = shard.slots.iter().filter(|&slot| !slots.contains(slot)).collect();
             }
@@ -159,9 +162,11 @@ impl Topology {
         let Some(shard) = self.shard_of(node) else {
             return self.former(node).map(drop).ok_or(Refusal::UnknownNode(node));
         };
+        let is_importing = self.moves.open().any(|it| it.target.shard == shard.id);
+        let has_slots = !shard.slots.is_empty() || is_importing;
         if shard.primary == node && shard.members.len() > 1 {
             return Err(Objection::HasReplicas.into());
-        } else if shard.primary == node && !shard.slots.is_empty() && !abandon_slots {
+        } else if shard.primary == node && has_slots && !abandon_slots {
             return Err(Objection::OwnsSlots.into());
         }
         self.strike_off(node);
@@ -219,8 +224,11 @@ impl Topology {
 
 #[cfg(test)]
 mod tests {
+    use slotraft_proto::time::UnixMillis;
+
     use super::testing::{cluster, node};
     use super::*;
+    use crate::moves::{Method, MoveChange, Order};
 
     fn forget(topology: &mut Topology, number: usize, abandon_slots: bool) -> Result<(), Refusal> {
         topology.apply(&Amendment::Forget { node: node(number), abandon_slots }.into())
@@ -242,6 +250,28 @@ mod tests {
         forget(&mut topology, 0, true).unwrap();
         assert_eq!((topology.nodes.len(), topology.shards.len()), (2, 1));
         assert_eq!(forget(&mut topology, 0, false), Ok(()));
+    }
+
+    #[test]
+    fn a_move_in_progress_keeps_its_slots_its_target_and_its_cluster() {
+        let mut topology = cluster(&["a", "b"], 0);
+        let [source, target] = [0, 1].map(|it| topology.shard_of(node(it)).unwrap().clone());
+        topology.apply(&Amendment::DropSlots(target.id, target.slots).into()).unwrap();
+        let slots = SlotSet::from_iter(Slot::new(0));
+        let (id, method) = (Default::default(), Method::KeyByKey);
+        let orders = vec![Order { id, method, slots: slots.clone(), target: target.id }];
+        topology.apply(&Change::Move(MoveChange::Start { orders, at: UnixMillis(0) })).unwrap();
+
+        let into = Destination { address: Address::default(), round: 0 };
+        let before = topology.clone();
+        for amendment in [
+            Amendment::DropSlots(source.id, slots),
+            Amendment::Forget { node: node(1), abandon_slots: false },
+            Amendment::Dissolve { round: topology.roll.round, into },
+        ] {
+            assert!(topology.apply(&amendment.into()).is_err());
+            assert_eq!(topology, before);
+        }
     }
 
     #[test]

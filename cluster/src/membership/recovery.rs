@@ -52,7 +52,7 @@ pub fn rebuild(
         (shard.epoch, shard.version) = (epoch, shard.version + 1);
         if shard.primary != primary {
             // It asks for the office under the usual rules, as after a restart.
-            (shard.primary, shard.boot) = (primary, Boot(0));
+            (shard.primary, shard.boot, shard.grounds) = (primary, Boot(0), None);
             shard.in_sync.insert(primary);
         }
     }

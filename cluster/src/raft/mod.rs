@@ -119,6 +119,7 @@ pub struct Group {
     pub directory: Directory,
     /// Set once this node knows that it was removed, or has begun to move to another group.
     has_left: AtomicBool,
+    is_removed: AtomicBool,
     raft: openraft::Raft<Types, StateMachine>,
     log: LogStore,
     may_campaign: AtomicBool,
@@ -159,8 +160,8 @@ impl Group {
                 .await
                 .map_err(io::Error::other)?;
         }
-        let (has_left, may_campaign) = (false.into(), true.into());
-        Ok(Group { identity, applied, directory, has_left, raft, log, may_campaign })
+        let (has_left, is_removed, may_campaign) = (false.into(), false.into(), true.into());
+        Ok(Group { identity, applied, directory, has_left, is_removed, raft, log, may_campaign })
     }
 
     pub async fn shut_down(&self) {
@@ -173,9 +174,18 @@ impl Group {
         self.log.synced().await;
     }
 
+    pub fn leave(&self) {
+        self.has_left.store(true, Relaxed);
+    }
+
     /// Returns whether that is news. Raft runs on, since the node's vote may be needed to remove it.
-    pub fn leave(&self) -> bool {
+    pub fn note_removal(&self) -> bool {
+        self.is_removed.store(true, Relaxed);
         !self.has_left.swap(true, Relaxed)
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.is_removed.load(Relaxed)
     }
 
     pub fn has_left(&self) -> bool {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Directory, Group, Member, Types};
-use crate::bus::{Connection, Purpose};
+use crate::bus::{Connection, Purpose, invalid};
 use crate::topology::{RaftId, Topology};
 
 /// openraft suggests one heartbeat interval, which a single sync on a busy disk exceeds.
@@ -43,7 +43,15 @@ enum AppendAnswer {
 }
 
 impl Group {
-    pub async fn answer(&self, request: RaftRequest, peer: &mut Connection) -> io::Result<()> {
+    pub async fn answer(
+        &self,
+        (to, request): (RaftId, RaftRequest),
+        peer: &mut Connection,
+    ) -> io::Result<()> {
+        // A node that was reset and has come back keeps its node id, but not its log or its votes.
+        if to != self.identity.raft_id {
+            return Err(invalid("the call is for an earlier life of this node"));
+        }
         let raft = &self.raft;
         match request {
             RaftRequest::Append(request) => {
@@ -75,8 +83,8 @@ impl Group {
 impl RaftNetworkFactory<Types> for Directory {
     type Network = Caller;
 
-    async fn new_client(&mut self, _: RaftId, member: &Member) -> Caller {
-        Caller { directory: self.clone(), member: member.clone(), connection: None, pace: None }
+    async fn new_client(&mut self, id: RaftId, member: &Member) -> Caller {
+        Caller { directory: self.clone(), id, member: member.clone(), connection: None, pace: None }
     }
 
     async fn new_heartbeat_client(&mut self, id: RaftId, member: &Member) -> Caller {
@@ -86,6 +94,7 @@ impl RaftNetworkFactory<Types> for Directory {
 
 pub struct Caller {
     directory: Directory,
+    id: RaftId,
     member: Member,
     connection: Option<Connection>,
     /// Of a caller that sends only heartbeats: when a learner is due its next.
@@ -106,7 +115,7 @@ impl Caller {
                     self.directory.dial(*id, Some(address), Purpose::Raft).await?
                 }
             };
-            let answer = connection.call(&request).await?;
+            let answer = connection.call(&(self.id, request)).await?;
             self.connection = Some(connection);
             io::Result::Ok(answer)
         };

@@ -105,6 +105,18 @@ fn a_node_that_was_reset_stays_out() {
 }
 
 #[test]
+fn a_lone_seed_forms_a_cluster_but_not_a_second_one_after_a_wipe() {
+    let mut cluster = formed(1, 0, |_| String::new());
+    let seed = format!("127.0.0.1:{}", cluster.nodes[0].port());
+    cluster.nodes.push(Server::start(&["--cluster-enabled", "yes", "--cluster-nodes", &seed]));
+    wait_until("the other node has joined", || cluster.members(1).len() == 2);
+    cluster.wipe(0);
+    cluster.nodes[0].restart();
+    wait_until("it holds back", || cluster.nodes[0].log().contains("an existing cluster dial"));
+    assert_error(ask(&cluster, 0, "GET foo"), "not served");
+}
+
+#[test]
 fn a_list_that_cannot_work_stops_the_start() {
     for (flags, complaint) in [
         ("--cluster-nodes 127.0.0.1:1", "needs 'cluster-enabled yes'"),

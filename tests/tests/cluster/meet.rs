@@ -1,5 +1,6 @@
 //! `CLUSTER MEET`, and what else may knock on the bus port. A refusal leaves both sides as they were.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
@@ -94,7 +95,8 @@ fn clusters_of_several_nodes_merge_unless_both_hold_keys() {
     assert_eq!(meet(&cluster, 1, 3), Value::ok());
     cluster.wait_until_healthy();
     assert_known_nodes(&cluster, "5");
-    assert_eq!([cluster.copies("bar"), cluster.copies("foo")], [[0, 1], [2, 3]]);
+    let copies = ["bar", "foo"].map(|key| BTreeSet::from_iter(cluster.copies(key)));
+    assert_eq!(copies, [[0, 1].into(), [2, 3].into()]);
     assert_eq!(insist(&cluster, &["GET", "bar"]), Value::bulk("kept"));
 }
 

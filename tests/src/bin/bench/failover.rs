@@ -35,7 +35,7 @@ pub fn measure() {
     }
 }
 
-fn trial(cluster: &mut Cluster, freeze: bool, leads_raft: bool) -> f64 {
+pub fn trial(cluster: &mut Cluster, freeze: bool, leads_raft: bool) -> f64 {
     let (key, primary) = loop {
         cluster.wait_until_healthy();
         std::thread::sleep(REST + Duration::from_millis(fastrand::u64(..50)));

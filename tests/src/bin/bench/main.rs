@@ -8,6 +8,7 @@ mod families;
 mod load;
 mod messages;
 mod nothing;
+mod scale;
 mod servers;
 
 use std::time::Duration;
@@ -48,6 +49,8 @@ enum Part {
     Memory,
     /// From the loss of a primary to the next acknowledged write
     Failover,
+    /// Forming, failing over and idling with 30 nodes
+    Scale,
     /// A sample of each family's commands
     /// Hit rate, memory and speed at `maxmemory`
     Cache,
@@ -74,6 +77,7 @@ fn main() -> Result<()> {
             options.replicated()?;
             options.memory()?;
             failover::measure();
+            scale::measure();
             cache::measure(&options)?;
             compact::measure()?;
             families::measure(&options, "")?;
@@ -83,6 +87,7 @@ fn main() -> Result<()> {
         Some(Part::Replicated) => options.replicated()?,
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
+        Some(Part::Scale) => scale::measure(),
         Some(Part::Cache) => cache::measure(&options)?,
         Some(Part::Compact) => compact::measure()?,
         Some(Part::Families { ref only }) => families::measure(&options, only)?,
