@@ -38,6 +38,7 @@ impl Cluster {
             let group = self.group();
             stop_on_failure("Raft's storage", group.failure());
             group.pace_elections();
+            group.pace_heartbeats();
             let mut updates = group.applied.clone();
             let applied = updates.borrow_and_update().clone();
             if group.lists_me() {

@@ -2,7 +2,7 @@
 //! most voters reach each other, so addresses that nodes report directly are tried as well. A wrong one
 //! does no harm: whoever answers there refuses a call that is meant for another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -28,7 +28,9 @@ pub struct Sighting {
 pub struct Directory {
     identity: Identity,
     guard: Arc<Guard>,
-    pub(super) applied: watch::Receiver<Applied>,
+    applied: watch::Receiver<Applied>,
+    /// Those whose votes count, which they do from before that is committed.
+    pub(super) voters: watch::Sender<BTreeSet<NodeId>>,
     sightings: Arc<Mutex<BTreeMap<NodeId, Sighting>>>,
 }
 
@@ -38,7 +40,13 @@ impl Directory {
         guard: Arc<Guard>,
         applied: watch::Receiver<Applied>,
     ) -> Directory {
-        Directory { identity, guard, applied, sightings: Arc::default() }
+        Directory {
+            identity,
+            guard,
+            applied,
+            voters: Default::default(),
+            sightings: Arc::default(),
+        }
     }
 
     /// Keeps at most one for each member.

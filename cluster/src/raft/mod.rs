@@ -221,6 +221,12 @@ impl Group {
         }
     }
 
+    /// Call often, so that a learner that gains a vote gets a voter's heartbeats.
+    pub fn pace_heartbeats(&self) {
+        let voters = self.electorate().sets.into_iter().flatten().collect();
+        self.directory.voters.send_if_modified(|known| std::mem::replace(known, voters) != *known);
+    }
+
     /// How long the log's current write has been waiting for the disk.
     pub fn disk_wait(&self) -> Duration {
         self.log.activity.elapsed()

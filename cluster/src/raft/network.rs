@@ -128,8 +128,8 @@ impl Caller {
     /// that one back sets the pace.
     async fn spare_learner(&mut self) {
         let Some(due) = &mut self.pace else { return };
-        let mut applied = self.directory.applied.clone();
-        let _ = timeout_at(*due, applied.wait_for(|it| it.voters.contains(&self.member.id))).await;
+        let mut voters = self.directory.voters.subscribe();
+        let _ = timeout_at(*due, voters.wait_for(|voters| voters.contains(&self.member.id))).await;
         *due = Instant::now() + LEARNER_BEAT;
     }
 }
