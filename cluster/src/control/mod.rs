@@ -90,6 +90,11 @@ fn alone(id: NodeId, address: Address, preferences: Preferences, generation: u64
     (Identity::founding(id, raft_id, generation), Some(topology))
 }
 
+fn store_charter(dir: &Path, charter: &Charter) -> io::Result<()> {
+    Group::create(dir, &charter.0)?;
+    files::save_state(&dir.join(IDENTITY_FILE), charter)
+}
+
 async fn start_group(
     dir: &Path,
     shard: &Shard,
@@ -128,7 +133,7 @@ impl Cluster {
         let shard = Shard::open(options, tuning, store, Some(membership))?;
         if is_new {
             files::create_dir(&dir)?;
-            files::save_state(&dir.join(IDENTITY_FILE), &charter)?;
+            store_charter(&dir, &charter)?;
         }
         // Stores the new boot number before any peer can hear it.
         shard.step(Event::Tune(tuning));
@@ -177,8 +182,7 @@ impl Cluster {
     /// Leaves this node's group for another, for good. The caller holds `moving`.
     async fn enter(&self, charter: Charter) {
         self.group().shut_down().await;
-        let stored = files::save_state(&self.dir.join(IDENTITY_FILE), &charter);
-        stop_on_failure("storing the node's identity", stored);
+        stop_on_failure("storing the node's identity", store_charter(&self.dir, &charter));
         let group =
             stop_on_failure("starting Raft", start_group(&self.dir, &self.shard, charter).await);
         *self.detector.lock() = Detector::new(group.identity.node, Moment::now());

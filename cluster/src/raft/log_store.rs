@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io::{self, Write};
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -105,6 +105,10 @@ pub struct LogStore {
 }
 
 impl LogStore {
+    pub fn create(path: &Path) -> io::Result<()> {
+        files::replace(path, HEADER).map(drop)
+    }
+
     pub fn open(path: PathBuf) -> io::Result<LogStore> {
         let (contents, mut log) = (files::read(&path)?.unwrap_or(HEADER.to_vec()), Log::default());
         let unknown = || damaged(&path, 0, "not a Raft log of this version");

@@ -141,12 +141,27 @@ fn config() -> Config {
     }
 }
 
+fn file_stem(identity: &Identity) -> String {
+    format!("raft-{}", identity.cluster)
+}
+
 impl Group {
+    /// Makes the empty log. Call it before the identity is stored, so that a missing log is a lost one.
+    pub fn create(dir: &Path, identity: &Identity) -> io::Result<()> {
+        LogStore::create(&dir.join(file_stem(identity) + ".log"))
+    }
+
     /// Starts this node's part of the group, and deletes the files of any group that it was in before.
     pub async fn open(dir: &Path, identity: Identity, guard: Arc<Guard>) -> io::Result<Group> {
-        let stem = format!("raft-{}", identity.cluster);
+        let stem = file_stem(&identity);
+        let path = dir.join(format!("{stem}.log"));
+        if !path.exists() {
+            let advice = "the Raft log is gone, and with it this node's votes: restore it, or empty \
+                          `dir` to start as a new node";
+            return Err(files::about(&path)(io::Error::other(advice)));
+        }
         files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
-        let log = LogStore::open(dir.join(format!("{stem}.log")))?;
+        let log = LogStore::open(path)?;
         let (machine, applied) =
             StateMachine::open(dir.join(format!("{stem}.snapshot")), log.clone())?;
         let directory = Directory::new(identity, guard, applied.clone());

@@ -91,6 +91,16 @@ fn a_wiped_only_copy_serves_nothing_until_it_is_told_to() {
 }
 
 #[test]
+fn a_node_that_has_lost_only_its_raft_log_does_not_start() {
+    let mut node = Server::start(&["--cluster-enabled", "yes"]);
+    node.kill();
+    let files = std::fs::read_dir(node.dir().join("cluster-state")).unwrap();
+    let log = files.map(|it| it.unwrap().path()).find(|it| it.extension() == Some("log".as_ref()));
+    std::fs::remove_file(log.unwrap()).unwrap();
+    assert!(node.fail_to_start().contains("the Raft log is gone"));
+}
+
+#[test]
 fn a_node_that_was_reset_stays_out() {
     let mut cluster = formed(3, 2, |_| String::new());
     let replica = cluster.copies("foo")[1];

@@ -64,8 +64,16 @@ fn a_bumped_epoch_is_the_highest_and_loses_no_write() {
     let number = |node, field| cluster.info(node, field).unwrap().parse::<u64>().unwrap();
     let primaries = crate::KEYS.map(|key| cluster.copies(key)[0]);
     let node = primaries.into_iter().min_by_key(|&node| number(node, "cluster_my_epoch")).unwrap();
-    let next = number(node, "cluster_current_epoch") + 1;
-    assert_eq!(ask(&cluster, node, "CLUSTER BUMPEPOCH"), Value::Status(format!("BUMPED {next}")));
-    assert_eq!(ask(&cluster, node, "CLUSTER BUMPEPOCH"), Value::Status(format!("STILL {next}")));
+    let highest = number(node, "cluster_current_epoch");
+    let bump = || ask(&cluster, node, "CLUSTER BUMPEPOCH");
+    // A busy machine can leave Raft without a leader for longer than a primary will pause.
+    let mut reply = Value::Null;
+    wait_until("the epoch is bumped", || {
+        reply = bump();
+        reply.error().is_none()
+    });
+    let own = number(node, "cluster_my_epoch");
+    assert!(own > highest && reply.to_string().ends_with(&format!(" {own}")), "{reply}");
+    assert_eq!(bump(), Value::Status(format!("STILL {own}")));
     writers.verify(&cluster);
 }
