@@ -16,7 +16,7 @@ fn id(number: usize) -> NodeId {
 /// Fifteen shards of two, in which node 7 is down and node 9 is behind. `text` is in all that a peer says.
 fn page_of_thirty(text: &str) -> String {
     let address =
-        |number| Address { host: format!("{text}-{number}"), port: 6379, bus_port: 16379 };
+        |number| Address { host: format!("{text}-{number}"), port: 6379, ..Default::default() };
     let (mut topology, mut survey) = (Topology::default(), Survey::new());
     for number in 0..30 {
         let node = slotraft_cluster::Node { raft_id: 0, address: address(number) };
