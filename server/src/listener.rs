@@ -126,7 +126,7 @@ impl ClientSockets {
         for listener in listeners {
             tokio::spawn(accept_clients(listener, server.clone(), workers.to_vec()));
         }
-        Ok(places.join(" and "))
+        Ok(places.join(", "))
     }
 }
 

@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     fn review(self: &Arc<Self>, watch: &mut Watch, group: &Group, applied: Applied) {
-        let Applied { index: applied_index, topology, voters } = applied;
+        let Applied { index: applied_index, topology, voters, proven_voters } = applied;
         let (old, tuning, now) = (self.shard.view(), self.shard.tuning(), Moment::now());
         let (me, cluster) = (group.identity.node, group.identity.cluster);
         let Some(record) = topology.shard_of(me) else { return };
@@ -84,7 +84,7 @@ impl Cluster {
             suspected: detector.suspicions().clone(),
             failed: detector.verdict(&voters),
             offsets: offsets.collect(),
-            voters,
+            voters: proven_voters,
         };
         let observation = detector.observe(record);
         drop(detector);

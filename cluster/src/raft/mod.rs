@@ -92,6 +92,8 @@ pub struct Applied {
     pub index: u64,
     pub topology: Arc<Topology>,
     pub voters: BTreeSet<NodeId>,
+    /// Without those that a change in progress is adding, who cannot yet stand in for the others.
+    pub proven_voters: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -45,10 +45,13 @@ impl StateMachine {
     fn publish(&self) {
         let (meta, topology) = &self.state;
         let members = &meta.last_membership;
+        let node_of = |id: &_| Some(members.get_node(id)?.id);
+        let before_change = members.membership().get_joint_config().first();
         self.applied.send_replace(Applied {
             index: meta.last_log_id.map_or(0, |id| id.index),
             topology: topology.clone(),
-            voters: members.voter_ids().filter_map(|id| Some(members.get_node(&id)?.id)).collect(),
+            voters: members.voter_ids().filter_map(|id| node_of(&id)).collect(),
+            proven_voters: before_change.into_iter().flatten().filter_map(node_of).collect(),
         });
     }
 

@@ -123,7 +123,7 @@ fn the_data_port_is_a_lone_redis_and_the_sentinel_port_is_a_sentinel() {
 
 #[test]
 fn the_sentinel_port_needs_the_password_too() {
-    let group = Group::start("--requirepass secret");
+    let group = Group::start("--requirepass secret --user app on >app +get");
     let mut sentinel = group.sentinel(0);
     for command in [
         &["SENTINEL", "MASTERS"][..],
@@ -134,9 +134,6 @@ fn the_sentinel_port_needs_the_password_too() {
     ] {
         assert_error(sentinel.call(command).unwrap(), "NOAUTH");
     }
-    let mut admin = group.cluster.nodes[0].client();
-    admin.call(&["AUTH", "secret"]).unwrap();
-    assert!(admin.call(&["ACL", "SETUSER", "app", "on", ">app", "+get"]).unwrap().is_ok());
     assert!(sentinel.call(&["AUTH", "app", "app"]).unwrap().is_ok());
     wait_until("any user may ask", || {
         sentinel.call(&["SENTINEL", "MASTER", NAME]).unwrap().error().is_none()
