@@ -116,7 +116,10 @@ impl CommandRules {
     }
 
     pub fn allows(&self, command: &Command, request: Request<'_>) -> bool {
-        let place = PLACES[command.name];
+        // Rules cannot name a Sentinel port's commands, so its one order goes by its twin on the data port.
+        let name =
+            if command.name == "sentinel|failover" { "cluster|failover" } else { command.name };
+        let Some(&place) = PLACES.get(name) else { return false };
         let is_first = |arg: &[u8]| request.arg(1).is_some_and(|it| it.eq_ignore_ascii_case(arg));
         self.allowed[place / 64] >> (place % 64) & 1 == 1
             || command.has(Flag::NoAuth)
