@@ -37,7 +37,7 @@ pub use control::{Blueprint, Link, Recovery, Traffic};
 pub use gate::{Deposed, Lobby, Tenure};
 pub use ids::{Epoch, LogId, MoveId, NodeId, Offset, ShardId};
 pub use log::FSYNC_SECONDS;
-pub use membership::{Fate, Preferences, Risk};
+pub use membership::{Fate, Hand, Preferences, Risk, Site, crowding, deal};
 pub use options::{Options, Tuning};
 pub use replication::{Progress, Summary};
 pub use route::{Route, View};

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use slotraft::admin::{health, local};
+use slotraft::admin::{cluster, health, local};
 use slotraft::config::Settings;
 
 #[global_allocator]
@@ -23,6 +23,7 @@ A Redis-compatible cluster server that loses no acknowledged write.
 
 Usage: slotraft [FILE] [--DIRECTIVE VALUE ...]   Run a server, configured like redis-server
        slotraft local                            Run a six-node cluster on this machine
+       slotraft cluster                          Look at a cluster, and change it
        slotraft health                           Check a node, and set the exit status
        slotraft --version
 
@@ -58,7 +59,7 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     match run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("slotraft: {error:#}");
             ExitCode::FAILURE
@@ -66,7 +67,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run() -> anyhow::Result<()> {
+fn run() -> anyhow::Result<ExitCode> {
     let args = std::env::args_os().skip(1).map(|arg| arg.into_string());
     let args = args
         .collect::<Result<Vec<_>, _>>()
@@ -75,8 +76,9 @@ fn run() -> anyhow::Result<()> {
         Some("-h" | "--help" | "help") => println!("{USAGE}"),
         Some("-v" | "--version") => println!("slotraft {}", env!("CARGO_PKG_VERSION")),
         Some("local") => local::run(&local::Options::parse_from(args))?,
+        Some("cluster") => return cluster::run(cluster::Options::parse_from(args)),
         Some("health") => health::run(health::Options::parse_from(args))?,
         _ => slotraft::startup::run(Settings::load(args)?)?,
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -25,7 +25,7 @@ use crate::raft::Identity;
 use crate::topology::{Address, Change, Node, Refusal, Topology};
 
 pub use merging::Destination;
-pub use placement::{Applicant, choose_voters, lay_out};
+pub use placement::{Applicant, Hand, Site, choose_voters, crowding, deal, lay_out};
 pub use recovery::{Fate, Risk, rebuild};
 pub use repair::{Health, Repair, repairs};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use slotraft_proto::slot::{SLOT_COUNT, Slot};
+use slotraft_proto::slot::{SLOT_COUNT, Slot, SlotSet};
 
 use super::Profile;
 use crate::ids::{NodeId, ShardId};
@@ -11,7 +11,7 @@ use crate::topology::{Node, ShardRecord, Topology};
 const MAX_VOTERS: usize = 5;
 
 /// A zone, and a host within it.
-pub(super) type Site<'a> = (&'a str, &'a str);
+pub type Site<'a> = (&'a str, &'a str);
 
 impl Topology {
     pub(super) fn site(&self, node: NodeId) -> Site<'_> {
@@ -20,7 +20,7 @@ impl Topology {
 }
 
 /// How many of `others` share the site's zone, and how many its host.
-pub(super) fn crowding(site: Site<'_>, others: &[Site<'_>]) -> (usize, usize) {
+pub fn crowding(site: Site<'_>, others: &[Site<'_>]) -> (usize, usize) {
     let in_zone = others.iter().filter(|other| other.0 == site.0);
     (in_zone.clone().count(), in_zone.filter(|other| other.1 == site.1).count())
 }
@@ -40,25 +40,40 @@ impl Applicant {
     }
 }
 
-/// A new cluster with all slots, in which each primary has at least `replicas` replicas.
-pub fn lay_out(applicants: &[Applicant], replicas: usize) -> Topology {
-    let count = (applicants.len() / (replicas + 1)).clamp(1, SLOT_COUNT);
-    let mut topology = Topology::default();
+/// One shard of a new cluster. Nodes are named by their places in the list that was dealt.
+pub struct Hand {
+    pub primary: usize,
+    pub members: Vec<usize>,
+    pub slots: SlotSet,
+}
+
+/// Shards with all slots, in which each primary has at least `replicas` replicas.
+pub fn deal(sites: &[Site<'_>], replicas: usize) -> Vec<Hand> {
+    let count = (sites.len() / (replicas + 1)).clamp(1, SLOT_COUNT);
     // Neighbours are dealt to different shards, so a site has two of one shard's copies only if it has
     // more nodes than there are shards.
-    let mut sorted = Vec::from_iter(applicants);
-    sorted.sort_by_key(|applicant| applicant.site());
-    let mut primaries = vec![];
-    for number in 0..count {
-        let hand = sorted.iter().skip(number).step_by(count);
-        let primary = hand.clone().min_by_key(|it| crowding(it.site(), &primaries));
-        let primary = primary.expect("there are no more shards than nodes");
-        primaries.push(primary.site());
+    let (mut sorted, mut primaries) = (Vec::from_iter(0..sites.len()), vec![]);
+    sorted.sort_by_key(|&node| sites[node]);
+    let hand = |number: usize| {
+        let members = Vec::from_iter(sorted.iter().copied().skip(number).step_by(count));
+        let primary = members.iter().min_by_key(|&&node| crowding(sites[node], &primaries));
+        let primary = *primary.expect("there are no more shards than nodes");
+        primaries.push(sites[primary]);
         let [first, end] = [number, number + 1].map(|number| number * SLOT_COUNT / count);
+        Hand { primary, members, slots: Slot::all().take(end).skip(first).collect() }
+    };
+    (0..count).map(hand).collect()
+}
+
+/// A new cluster, as [`deal`] has it.
+pub fn lay_out(applicants: &[Applicant], replicas: usize) -> Topology {
+    let mut topology = Topology::default();
+    for hand in deal(&Vec::from_iter(applicants.iter().map(Applicant::site)), replicas) {
+        let primary = &applicants[hand.primary];
         let shard = ShardRecord {
             epoch: topology.next_epoch(),
-            members: hand.map(|applicant| applicant.id).collect(),
-            slots: Slot::all().take(end).skip(first).collect(),
+            members: hand.members.iter().map(|&node| applicants[node].id).collect(),
+            slots: hand.slots,
             ..ShardRecord::vacant(primary.shard, primary.id)
         };
         topology.shards.insert(shard.id, shard);

@@ -1,44 +1,116 @@
-//! Just enough of a client for commands that answer with text.
+//! A blocking client for one node. Every wait has a limit.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use slotraft_proto::request;
 
-/// Longer than any wait that a node puts on a `CLUSTER` command.
-const TIMEOUT: Duration = Duration::from_secs(30);
+use super::endpoint::Endpoint;
+use super::value::Value;
 
-pub struct Client(BufReader<TcpStream>);
+/// For connecting, and for commands that a node answers at once.
+const PROMPT: Duration = Duration::from_secs(5);
+/// Longer than any wait that a node puts on a `CLUSTER` command.
+const PATIENT: Duration = Duration::from_secs(60);
+
+/// The server's answer was an error. After any other failure the connection is of no further use.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.strip_prefix("ERR ").unwrap_or(.0))]
+pub struct Refused(pub String);
+
+impl Refused {
+    pub fn code(&self) -> &str {
+        self.0.split(' ').next().unwrap_or_default()
+    }
+}
+
+trait Stream: Read + Write + Send + Sync {}
+impl<T: Read + Write + Send + Sync> Stream for T {}
+
+pub struct Client {
+    stream: BufReader<Box<dyn Stream>>,
+    /// The one beneath `stream`, for its time limits.
+    socket: TcpStream,
+}
 
 impl Client {
     pub fn connect(address: SocketAddr) -> anyhow::Result<Client> {
-        let stream =
-            TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        Ok(Client(BufReader::new(stream)))
+        Client::open(address, None).with_context(|| format!("cannot reach {address}"))
+    }
+
+    /// Tries each of the host's addresses. A TLS handshake comes with the first command.
+    pub fn dial(endpoint: &Endpoint, tls: Option<&Arc<ClientConfig>>) -> anyhow::Result<Client> {
+        let mut client = Err(anyhow!("it has no address"));
+        for address in endpoint.resolve()? {
+            let session = tls.map(|config| {
+                let name = endpoint.host.clone().try_into().unwrap_or(address.ip().into());
+                ClientConnection::new(config.clone(), name)
+            });
+            client = client.or_else(|_| Client::open(address, session.transpose()?));
+        }
+        client.context("cannot connect")
+    }
+
+    fn open(address: SocketAddr, session: Option<ClientConnection>) -> anyhow::Result<Client> {
+        let socket = TcpStream::connect_timeout(&address, PROMPT)?;
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(PATIENT))?;
+        let stream: Box<dyn Stream> = match session {
+            Some(session) => Box::new(StreamOwned::new(session, socket.try_clone()?)),
+            None => Box::new(socket.try_clone()?),
+        };
+        Ok(Client { stream: BufReader::new(stream), socket })
     }
 
     pub fn send(&mut self, command: &[&str]) -> anyhow::Result<()> {
         let mut encoded = vec![];
         request::encode(&mut encoded, command);
-        Ok(self.0.get_mut().write_all(&encoded)?)
+        self.stream.get_mut().write_all(&encoded)?;
+        Ok(self.stream.get_mut().flush()?)
     }
 
+    /// For a command that only reads.
+    pub fn ask(&mut self, command: &[&str]) -> anyhow::Result<Value> {
+        self.exchange(command, PROMPT)
+    }
+
+    /// For a command that may wait for other nodes.
+    pub fn order(&mut self, command: &[&str]) -> anyhow::Result<Value> {
+        self.exchange(command, PATIENT)
+    }
+
+    /// The same, with the reply as text.
     pub fn call(&mut self, command: &[&str]) -> anyhow::Result<String> {
-        self.send(command)?;
-        let mut line = String::new();
-        self.0.read_line(&mut line)?;
-        match line.trim_end().split_at_checked(1) {
-            Some(("+" | ":", text)) => Ok(text.to_owned()),
-            Some(("$", len)) => {
-                let mut text = String::new();
-                self.0.by_ref().take(len.parse()?).read_to_string(&mut text)?;
-                self.0.read_line(&mut line)?;
-                Ok(text)
+        self.order(command).map(Value::into_text)
+    }
+
+    /// How many keys the node holds, and how many bytes it uses. Unlike `DBSIZE`, any node answers.
+    pub fn usage(&mut self) -> anyhow::Result<(u64, u64)> {
+        let info = self.ask(&["INFO", "memory", "keyspace"])?.into_text();
+        let number = |prefix: &str| {
+            let rest = info.lines().find_map(|line| line.strip_prefix(prefix));
+            rest.and_then(|it| it.split(',').next()?.parse().ok()).unwrap_or(0)
+        };
+        Ok((number("db0:keys="), number("used_memory:")))
+    }
+
+    fn exchange(&mut self, command: &[&str], patience: Duration) -> anyhow::Result<Value> {
+        self.socket.set_read_timeout(Some(patience))?;
+        let reply = self.send(command).and_then(|()| Value::read(&mut self.stream));
+        match reply {
+            Ok(Value::Error(text)) => Err(Refused(text).into()),
+            Err(error) if error.downcast_ref().is_some_and(is_timeout) => {
+                Err(anyhow!("no answer in {} s", patience.as_secs()))
             }
-            _ => bail!("{} was answered with {line:?}", command.join(" ")),
+            other => other,
         }
     }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }

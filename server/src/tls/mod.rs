@@ -21,6 +21,8 @@ use crate::config::{Config, Demand};
 use files::Certified;
 use sessions::Sessions;
 
+pub use peers::for_tool;
+
 const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 
 /// Each part is `None` while it is turned off.

@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor};
+use rustls::client::{Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme,
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme,
 };
 
 use super::files::{Certified, authorities};
@@ -17,9 +18,7 @@ use super::{accepting, suites, verifier};
 use crate::config::{Config, Demand};
 
 pub(super) fn load(config: &Config) -> Result<(Arc<ServerConfig>, Arc<ClientConfig>), String> {
-    let (provider, callers) = (suites::provider(config)?, verifier(config, Demand::Yes)?);
-    let algorithms = provider.signature_verification_algorithms;
-    let callees = AnyName { roots: authorities(config)?, algorithms };
+    let (callers, callees) = (verifier(config, Demand::Yes)?, AnyName::new(config)?);
 
     // Peers have the same authorities, so a certificate that fails here would cut this node off.
     let (own, as_client, now) =
@@ -32,14 +31,28 @@ pub(super) fn load(config: &Config) -> Result<(Arc<ServerConfig>, Arc<ClientConf
     verified.map_err(|it| refused("client", it))?;
 
     let server = accepting(config, callers)?;
-    let mut client = ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&suites::versions(config)?)
-        .map_err(|error| format!("'tls-protocols': {error}"))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(callees))
-        .with_client_cert_resolver(as_client.resolver());
+    let mut client = calling(config, callees)?.with_client_cert_resolver(as_client.resolver());
     client.resumption = Resumption::disabled();
     Ok((Arc::new(server), Arc::new(client)))
+}
+
+/// For a tool that calls on nodes, which checks them as their peers do. It needs no certificate of its own.
+pub fn for_tool(config: &Config) -> Result<Arc<ClientConfig>, String> {
+    let builder = calling(config, AnyName::new(config)?)?;
+    Ok(Arc::new(match config.tls_cert_file.is_empty() {
+        true => builder.with_no_client_auth(),
+        false => builder.with_client_cert_resolver(Certified::own(config)?.resolver()),
+    }))
+}
+
+fn calling(
+    config: &Config,
+    callees: AnyName,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, String> {
+    let builder = ClientConfig::builder_with_provider(suites::provider(config)?)
+        .with_protocol_versions(&suites::versions(config)?)
+        .map_err(|error| format!("'tls-protocols': {error}"))?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(callees)))
 }
 
 /// Checks all that rustls does, except the name.
@@ -50,6 +63,11 @@ struct AnyName {
 }
 
 impl AnyName {
+    fn new(config: &Config) -> Result<AnyName, String> {
+        let algorithms = suites::provider(config)?.signature_verification_algorithms;
+        Ok(AnyName { roots: authorities(config)?, algorithms })
+    }
+
     fn verify(
         &self,
         first: &CertificateDer<'_>,

@@ -1,5 +1,6 @@
 //! `CLUSTER VIEW`: all that one node knows of its cluster, for tools. docs/cluster.md lists the fields.
 
+use slotraft_cluster::moves::{Method, Move};
 use slotraft_cluster::{Address, ShardRecord, View};
 use slotraft_proto::reply::Items;
 use slotraft_proto::slot::SlotSet;
@@ -33,7 +34,20 @@ fn view(client: &mut Client, _: Args<'_>, reply: Reply<'_>) -> Outcome {
                 shards.item().map(|fields| write_shard(fields, &view, shard, client));
             }
         });
+        fields.field("moves").array(|moves| {
+            for open in view.topology.moves.open() {
+                moves.item().map(|fields| write_move(fields, open));
+            }
+        });
     }))
+}
+
+fn write_move(fields: &mut Items<'_>, open: &Move) {
+    fields.field("atomic").count((open.method == Method::Atomic).into());
+    write_slots(fields.field("slots"), &open.slots);
+    fields.field("source").bulk(open.source.shard.to_string());
+    fields.field("target").bulk(open.target.shard.to_string());
+    fields.field("last-error").bulk(&open.last_error);
 }
 
 fn write_shard(fields: &mut Items<'_>, view: &View, shard: &ShardRecord, client: &Client) {
