@@ -22,6 +22,7 @@ mod replication;
 mod route;
 mod rules;
 mod shard;
+mod shared;
 #[cfg(test)]
 mod sim;
 mod store;
@@ -42,5 +43,6 @@ pub use options::{Options, Tuning};
 pub use replication::{Progress, Summary};
 pub use route::{Route, View};
 pub use shard::{AofStatus, COMMIT_SECONDS, Shard, Tap};
+pub use shared::Shared;
 pub use store::{Access, Snapshot, Store};
 pub use topology::{Address, Grounds, Node, Refusal, ShardRecord, Topology};

@@ -13,6 +13,7 @@ use crate::ids::{Boot, Epoch, LogId, NodeId, ShardId};
 use crate::membership::{Amendment, Objection, Roll};
 use crate::moves::{MoveChange, MoveRefusal, Moves};
 use crate::rules::{Rule, kept};
+use crate::shared::{Conflict, Edit, Shared};
 
 /// A node's name within the Raft group. It gets a new one with each group, so that an id never comes
 /// back with an empty log.
@@ -80,6 +81,7 @@ pub struct Topology {
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<ShardId, ShardRecord>,
     pub moves: Moves,
+    pub shared: Shared,
     pub(crate) roll: Roll,
 }
 
@@ -144,6 +146,7 @@ pub enum Change {
         promotion: Promotion,
     },
     Move(MoveChange),
+    Share(Edit),
 }
 
 /// Why a change was not made, in the words that clients expect where Redis has some.
@@ -173,6 +176,8 @@ pub enum Refusal {
     Outdated,
     #[error("Most voters do not see the master as down")]
     NotAgreed,
+    #[error(transparent)]
+    Share(#[from] Conflict),
     #[error(transparent)]
     Move(#[from] MoveRefusal),
 }
@@ -229,6 +234,7 @@ impl Topology {
                 promote(self.shard_at(*shard, *version)?, promotion, epoch)?;
                 self.epoch = epoch;
             }
+            Change::Share(edit) => self.shared.apply(edit)?,
             Change::Move(change) => self.moves.apply(change, &mut self.shards)?,
         }
         self.moves.review(&self.shards);

@@ -46,6 +46,7 @@ fn expire(server: &Server) {
 
 fn enforce_limits(server: &Server) {
     for turn in 0.. {
+        server.follow_shared();
         let config = server.settings.current();
         if turn % TURNS_PER_INSPECTION == 0 || config.client_memory_limit() > 0 {
             server.clients.inspect(&config, server.pause.current().is_some());

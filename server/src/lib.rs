@@ -26,6 +26,7 @@ mod scripting;
 mod sentinel;
 mod server;
 mod service;
+mod shared;
 mod shutdown;
 mod snapshot;
 pub mod startup;

@@ -17,6 +17,7 @@ use crate::migrate::Mover;
 use crate::persistence::Persistence;
 use crate::scripting::Scripts;
 use crate::sentinel::Sentinel;
+use crate::shared::Sharing;
 use crate::stats::{Meter, Stats};
 
 pub struct Server {
@@ -35,6 +36,7 @@ pub struct Server {
     pub sentinel: Sentinel,
     pub diagnostics: Diagnostics,
     pub scripts: Scripts,
+    pub sharing: Sharing,
     pub stats: Stats,
     pub started: Instant,
     /// `DEBUG SET-ACTIVE-EXPIRE 0`.
@@ -79,6 +81,7 @@ impl Server {
             sentinel: Sentinel::default(),
             diagnostics: Diagnostics::default(),
             scripts: Scripts::default(),
+            sharing: Sharing::default(),
         }
     }
 

@@ -88,6 +88,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
 
     let server =
         Arc::new(Server::new(settings, access, logging, keyspace, stats, shard, cluster, mover));
+    server.follow_shared();
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     chores::start(&server)?;

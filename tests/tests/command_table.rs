@@ -9,7 +9,7 @@ const PARTS: [&str; 9] =
     ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
 
 /// No peer has these.
-const OUR_OWN: [&str; 2] = ["cluster|recover", "cluster|view"];
+const OUR_OWN: [&str; 3] = ["cluster|recover", "cluster|shared", "cluster|view"];
 
 fn resp3_client(server: &Server) -> Client {
     let mut client = server.client();

@@ -15,6 +15,7 @@ use crate::ids::{Epoch, NodeId};
 use crate::membership::{Amendment, Objection};
 use crate::moves::MoveChange;
 use crate::replication::{Event, HAND_OVER_TIME};
+use crate::shared::Edit;
 use crate::topology::{Address, Change, Refusal};
 
 /// How long `REPLICATE` waits for the first sync. An empty shard takes far less, and is then safe from
@@ -173,6 +174,10 @@ impl Cluster {
 
     pub async fn move_slots(self: &Arc<Self>, change: MoveChange) -> Result<(), AdminError> {
         self.change(Change::Move(change)).await
+    }
+
+    pub async fn share(self: &Arc<Self>, edit: Edit) -> Result<(), AdminError> {
+        self.change(Change::Share(edit)).await
     }
 
     pub async fn set_config_epoch(self: &Arc<Self>, epoch: Epoch) -> Result<(), AdminError> {

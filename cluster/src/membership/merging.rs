@@ -57,6 +57,7 @@ impl Topology {
             let (epoch, version) = (self.next_epoch(), shard.version + 1);
             self.shards.insert(shard.id, ShardRecord { epoch, version, ..shard.clone() });
         }
+        self.shared.inherit(&group.shared);
         self.nodes.extend(group.nodes.clone());
         self.roll.awaited.extend(group.nodes.keys());
         self.roll.profiles.extend(group.roll.profiles.clone());

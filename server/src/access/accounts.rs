@@ -43,7 +43,7 @@ impl Account {
     }
 }
 
-pub(super) fn check_name(name: &[u8]) -> Result<(), &'static str> {
+pub fn check_name(name: &[u8]) -> Result<(), &'static str> {
     match name {
         [] => Err("Usernames can't be empty"),
         _ if has_space(name) => Err("Usernames can't contain spaces or null characters"),

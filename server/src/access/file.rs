@@ -76,7 +76,7 @@ fn define(lines: &[Line], config: &Config) -> Result<Users, String> {
     Ok(users)
 }
 
-fn explain(BadRule { rule, cause }: BadRule) -> String {
+pub fn explain(BadRule { rule, cause }: BadRule) -> String {
     match rule[..] {
         [b'#'] => "a comment needs a line of its own".into(),
         [b'+' | b'-' | b'~' | b'%' | b'&', ..] => {

@@ -25,13 +25,14 @@ use crate::config::Settings;
 use crate::tls::Tls;
 use accounts::{Account, Accounts};
 
-pub use accounts::UserChange;
+pub use accounts::{UserChange, check_name};
 pub use command_rules::{CATEGORIES, category};
+pub use file::explain as explain_discreetly;
 pub use log::{Entry, Log, Reason};
 pub use login::{Identity, Login};
 pub use renames::Renames;
 pub use selector::Selector;
-pub use user::User;
+pub use user::{User, words};
 
 pub const DEFAULT_USER: &[u8] = b"default";
 

@@ -23,6 +23,7 @@ mod membership;
 mod rewrite;
 mod setting;
 mod settings;
+mod sharing;
 mod sockets;
 mod table;
 #[cfg(test)]
@@ -39,5 +40,6 @@ pub use guarantees::Guarantees;
 pub(crate) use load::lines_of;
 pub(crate) use rewrite::replace_file;
 pub use settings::Settings;
+pub use sharing::shareable_name;
 pub use sockets::Demand;
 pub use table::{BUS_PORT_OFFSET, Config};

@@ -284,6 +284,8 @@ settings! {
     "published-sentinel-port" => published_sentinel_port: u16 = "0", Integer(0, PORT), Startup;
     /// What the Sentinel ports call the group.
     "sentinel-name" => sentinel_name: String = "mymaster", Word, Startup;
+    /// Do not apply the settings and users that the cluster shares: a way back in after a mistake.
+    "cluster-ignore-shared" => cluster_ignore_shared: bool = "no", YesNo, Startup;
     /// How many databases a cluster has. `valkey-cli` asks for it.
     "cluster-databases" => cluster_databases: usize = "1", Integer(1, 1), Startup;
 

@@ -106,6 +106,7 @@ fn without_secrets(request: Request<'_>) -> impl ExactSizeIterator<Item = &[u8]>
             || (named("acl")
                 && index > 1
                 && ["setuser", "deluser", "getuser"].iter().any(|it| is(Some(1), it)))
+            || (named("cluster") && index > 2 && is(Some(1), "shared"))
             || (named("config") && SECRET_SETTINGS.iter().any(|it| after(1, it)));
         if is_secret { b"(redacted)" } else { arg }
     })

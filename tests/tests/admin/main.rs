@@ -6,6 +6,7 @@ mod authority;
 mod growth;
 mod logins;
 mod repair;
+mod sharing;
 
 use std::process::{Command, Stdio};
 

@@ -1,10 +1,12 @@
 //! What is wrong with a cluster, and what to do about each thing. Nothing here does I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
+use super::console::list;
+use super::shared::Listing;
 use super::view::{Health, Node, Shard, View};
 
 pub const FEW_VOTERS: &str = "With fewer than three voters, the loss of one stops every failover.";
@@ -18,6 +20,7 @@ pub struct Reading {
     pub memory: u64,
     /// By how many milliseconds its clock is ahead of the tool's, given the time that asking took.
     pub clock: Option<RangeInclusive<i64>>,
+    pub shared: Listing,
 }
 
 /// By id.
@@ -79,6 +82,7 @@ pub fn examine(view: &View, readings: &Readings) -> Vec<Finding> {
         found.push(warning("open-move", format!("{text} {prospect}")));
     }
     found.extend(clock_skew(view, readings));
+    found.extend(drift(view, readings));
     found.sort_by_key(|finding| finding.severity);
     found
 }
@@ -153,6 +157,22 @@ fn examine_node(node: &Node, readings: &Readings) -> Option<Finding> {
         _ if node.in_sync => return None,
         _ => warning("replica-behind", format!("{name} is catching up, and cannot take over yet.")),
     })
+}
+
+/// One finding for each shared item that some node has something else for.
+fn drift(view: &View, readings: &Readings) -> Vec<Finding> {
+    let mut drifters = BTreeMap::<_, Vec<_>>::new();
+    for node in view.nodes() {
+        let Some(Ok(reading)) = readings.get(&node.name.id) else { continue };
+        for item in reading.shared.items.iter().filter(|item| item.differs) {
+            drifters.entry((item.to_string(), item.command())).or_default().push(&node.name);
+        }
+    }
+    let describe = |((item, command), nodes)| {
+        let text = format!("The shared {item} differs on {}.", list(nodes));
+        warning("drift", format!("{text} Restore it with `slotraft cluster {command}`."))
+    };
+    drifters.into_iter().map(describe).collect()
 }
 
 /// Counts only what the time spent asking cannot explain.

@@ -9,6 +9,7 @@ mod findings;
 mod perform;
 mod plan;
 mod session;
+mod shared;
 mod status;
 mod view;
 
@@ -24,6 +25,7 @@ use plan::add::Role;
 use plan::remove::Extent;
 use plan::{Plan, Step};
 use session::Session;
+use shared::{AclTask, ConfigTask};
 
 const SEED_VARIABLE: &str = "SLOTRAFT_SEED";
 
@@ -102,6 +104,12 @@ enum Task {
     },
     /// Rebuild Raft after most voters are lost for good. Says what may be lost first
     Recover,
+    /// Keep settings alike on every node
+    #[command(subcommand)]
+    Config(ConfigTask),
+    /// Keep users alike on every node
+    #[command(subcommand)]
+    Acl(AclTask),
 }
 
 pub fn run(Options { task, seed, manner, login }: Options) -> anyhow::Result<ExitCode> {
@@ -138,6 +146,14 @@ pub fn run(Options { task, seed, manner, login }: Options) -> anyhow::Result<Exi
             let forecast = session.order(&session.witness()?, &["CLUSTER", "RECOVER", "DRYRUN"])?;
             plan::recover::recover(view, forecast.decode()?)
         }
+        Task::Config(task) => match task.wish()? {
+            Some(wish) => shared::plan(session, wish)?,
+            None => return shared::show(session, "setting", manner.json),
+        },
+        Task::Acl(task) => match task.wish()? {
+            Some(wish) => shared::plan(session, wish)?,
+            None => return shared::show(session, "user", manner.json),
+        },
     };
     carry_out(session, &plan, &manner).map(|()| ExitCode::SUCCESS)
 }

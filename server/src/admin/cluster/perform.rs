@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::console::Progress;
+use super::console::{Progress, list};
 use super::plan::Step;
 use super::plan::remove::check_spare;
 use super::session::Session;
+use super::shared::{Listing, Wish, drifters};
 use super::view::{Health, Name, Slots, View};
 use crate::admin::client::Refused;
 
@@ -40,6 +41,8 @@ struct Performer<'a> {
     progress: Progress,
     /// The id of the atomic move that was started last, until its outcome is known.
     started: Option<String>,
+    /// What has been shared, once it has.
+    shared: Option<Listing>,
 }
 
 /// A record of `CLUSTER MIGRATION STATUS`.
@@ -52,7 +55,7 @@ struct MoveRecord {
 pub fn perform(session: &mut Session, step: &Step, title: String) -> anyhow::Result<()> {
     let slots = if let Step::Move { slots, .. } = step { Some(slots.0.len()) } else { None };
     let mut performer =
-        Performer { session, progress: Progress::start(title, slots), started: None };
+        Performer { session, progress: Progress::start(title, slots), started: None, shared: None };
     let mut failing_since = None;
     loop {
         let (cause, pause) = match performer.turn(step) {
@@ -95,6 +98,7 @@ impl Performer<'_> {
             Step::Move { slots, from, to } => self.move_slots(view, slots, from, to),
             Step::Promote { node, takeover } => self.promote(view, node, *takeover),
             Step::Forget { node, abandon } => self.forget(view, node, *abandon),
+            Step::Share { wish, .. } => self.share(view, wish),
         }
     }
 
@@ -211,6 +215,29 @@ impl Performer<'_> {
         let others = view.nodes().filter(|it| it.name.id != node.id && !it.is_down());
         let asked = others.min_by_key(|it| it.name.id != view.myself);
         self.order(&asked.context("no other node is up")?.name, &["CLUSTER", "FORGET", &node.id])
+    }
+
+    fn share(&mut self, view: &View, wish: &Wish) -> anyhow::Result<Turn> {
+        let shared = match &mut self.shared {
+            Some(shared) => shared,
+            unsent => unsent.insert(wish.send(self.session, false)?),
+        };
+        let listings = self.session.on_all(Listing::read);
+        for node in view.nodes().filter(|node| !node.is_down()).map(|node| &node.name) {
+            let lags =
+                matches!(listings.get(&node.id), Some(Ok(its)) if its.version < shared.version);
+            ensure!(!lags, "{node} has not learned of the change");
+        }
+        for item in &shared.items {
+            if let refusers @ [_, ..] = &drifters(view, &listings, item)[..] {
+                return Ok(Turn::Stop(format!(
+                    "the {item} is shared, but was not taken by {}: see the log there, and \
+                     whether cluster-ignore-shared is set",
+                    list(refusers)
+                )));
+            }
+        }
+        Ok(Turn::Done)
     }
 
     fn recover(&mut self, view: &View, dead: &[Name]) -> anyhow::Result<Turn> {

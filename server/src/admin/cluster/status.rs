@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 use super::console::{count, say, table};
 use super::findings::{Finding, Reading, Readings, Severity, examine};
 use super::session::Session;
+use super::shared::Listing;
 use super::view::{Health, Node, Shard, View};
 use crate::admin::client::Client;
 use crate::keyspace::now;
@@ -32,15 +33,12 @@ fn take_reading(client: &mut Client) -> anyhow::Result<Reading> {
     let (before, time, after) = (now().0, client.ask(&["TIME"])?, now().0);
     let [seconds, micros] = time.decode::<[String; 2]>()?.map(|it| it.parse::<u32>());
     let time = i64::from(seconds?) * 1000 + i64::from(micros?) / 1000;
-    let info = client.ask(&["INFO", "memory", "keyspace"])?.into_text();
-    let number = |prefix: &str| {
-        let rest = info.lines().find_map(|line| line.strip_prefix(prefix));
-        rest.and_then(|it| it.split(',').next()?.parse().ok()).unwrap_or(0)
-    };
+    let (keys, memory) = client.usage()?;
     Ok(Reading {
-        keys: number("db0:keys="),
-        memory: number("used_memory:"),
+        keys,
+        memory,
         clock: Some(time - after..=time - before),
+        shared: Listing::read(client)?,
     })
 }
 

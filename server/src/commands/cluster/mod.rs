@@ -9,6 +9,7 @@ mod keys;
 mod listing;
 pub mod member;
 mod membership;
+mod shared;
 mod slot_stats;
 mod view;
 
@@ -31,6 +32,7 @@ const CLUSTER: Command = Command::container(
         info::LINKS,
         info::COUNT_FAILURE_REPORTS,
         view::VIEW,
+        shared::SHARED,
         slot_stats::SLOT_STATS,
         listing::NODES,
         listing::REPLICAS,

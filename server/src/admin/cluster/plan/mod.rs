@@ -15,6 +15,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::console::list;
+use super::shared::{Item, Wish};
 use super::view::{Name, Slots};
 
 #[derive(Debug, Default, Serialize)]
@@ -67,6 +68,11 @@ pub enum Step {
         dead: Vec<Name>,
         shards: Vec<recover::Fate>,
     },
+    Share {
+        items: Vec<Item>,
+        #[serde(skip)]
+        wish: Wish,
+    },
 }
 
 impl Plan {
@@ -93,7 +99,7 @@ impl Step {
             | Step::Replicate { node, .. }
             | Step::Promote { node, .. } => Some(node),
             Step::Assign { to, .. } | Step::Move { to, .. } => Some(to),
-            Step::Forget { .. } | Step::Recover { .. } => None,
+            Step::Forget { .. } | Step::Recover { .. } | Step::Share { .. } => None,
         }
     }
 }
@@ -112,6 +118,7 @@ impl fmt::Display for Step {
             Step::Promote { node, .. } => write!(f, "Make {node} the primary, whatever it lacks"),
             Step::Forget { node, .. } => write!(f, "Remove {node} from the cluster"),
             Step::Recover { dead, .. } => write!(f, "Rebuild Raft without {}", list(dead)),
+            Step::Share { items, .. } => write!(f, "On every node, change {}", list(items)),
         }
     }
 }
