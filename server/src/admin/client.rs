@@ -91,11 +91,11 @@ impl Client {
     /// How many keys the node holds, and how many bytes it uses. Unlike `DBSIZE`, any node answers.
     pub fn usage(&mut self) -> anyhow::Result<(u64, u64)> {
         let info = self.ask(&["INFO", "memory", "keyspace"])?.into_text();
-        let number = |prefix: &str| {
-            let rest = info.lines().find_map(|line| line.strip_prefix(prefix));
-            rest.and_then(|it| it.split(',').next()?.parse().ok()).unwrap_or(0)
+        let total = |label: &str| {
+            let after = info.split(label).skip(1);
+            after.filter_map(|it| it.split([',', '\r']).next()?.parse::<u64>().ok()).sum()
         };
-        Ok((number("db0:keys="), number("used_memory:")))
+        Ok((total(":keys="), total("\nused_memory:")))
     }
 
     fn exchange(&mut self, command: &[&str], patience: Duration) -> anyhow::Result<Value> {

@@ -33,7 +33,7 @@ fn find(name: &[u8]) -> Result<&'static Setting, String> {
         "requirepass" | "masterauth" | "cluster-previous-secret" => SECRET,
         name if name == "protected-mode" || name.starts_with("tls-") => BUS,
         "availability-zone" | "cluster-replica-no-failover" => OWN,
-        name if name.contains("-announce-") => OWN,
+        name if name.contains("-announce-") || name.starts_with("published-") => OWN,
         name if name.contains("pass") || name.contains("secret") => "is a secret",
         _ => return Ok(setting),
     };

@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "only its files are needed here")]
 #[path = "../access/authority.rs"]
 mod authority;
+mod group;
 mod growth;
 mod logins;
 mod repair;

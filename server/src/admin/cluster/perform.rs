@@ -6,7 +6,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::console::{Progress, list};
@@ -16,6 +16,7 @@ use super::session::Session;
 use super::shared::{Listing, Wish, drifters};
 use super::view::{Health, Name, Slots, View};
 use crate::admin::client::Refused;
+use crate::admin::endpoint::Endpoint;
 
 const POLL: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -122,11 +123,12 @@ impl Performer<'_> {
             return Ok(Turn::Done);
         }
         let (_, member) = view.locate(&self.session.witness()?)?;
+        let bus = Endpoint { host: member.bus_host.clone(), port: member.bus_port };
+        let [port, bus_port] = [member.name.endpoint.port, bus.port].map(|it| it.to_string());
+        let mut outcome = Err(anyhow!("{bus} has no address"));
         // `MEET` takes no names.
-        let mut outcome = Err(anyhow::anyhow!("{} has no address", member.name));
-        for address in member.name.endpoint.resolve()? {
-            let place = [address.ip().to_string(), address.port().to_string()];
-            let meet = ["CLUSTER", "MEET", &place[0], &place[1], &member.bus_port.to_string()];
+        for ip in bus.resolve()?.iter().map(|address| address.ip().to_string()) {
+            let meet = ["CLUSTER", "MEET", &ip, &port, &bus_port];
             outcome = outcome.or_else(|_| self.order(node, &meet));
         }
         outcome

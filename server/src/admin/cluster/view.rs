@@ -42,6 +42,8 @@ pub struct Shard {
 pub struct Node {
     #[serde(flatten)]
     pub name: Name,
+    /// Clients may know it by another host, which it may share with nodes on other machines.
+    pub bus_host: String,
     pub bus_port: u16,
     pub zone: String,
     #[serde(deserialize_with = "flag")]
@@ -187,7 +189,7 @@ impl Node {
     }
 
     pub fn site(&self) -> slotraft_cluster::Site<'_> {
-        (&self.zone, &self.name.endpoint.host)
+        (&self.zone, &self.bus_host)
     }
 }
 

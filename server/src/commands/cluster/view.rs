@@ -65,6 +65,10 @@ fn write_node(fields: &mut Items<'_>, view: &View, member: Member<'_>, client: &
     fields.field("id").bulk(member.id.to_string());
     let (host, port) = (member.host(client), member.port(client));
     write_address(fields, &Address { host, port, ..member.address().clone() });
+    fields.field("bus-host").bulk(match member.address().host.as_str() {
+        "" => client.handle.local.ip().to_string(),
+        host => host.into(),
+    });
     fields.field("zone").bulk(view.topology.zone(member.id));
     fields.field("role").bulk(if member.is_primary() { "primary" } else { "replica" });
     fields.field("voter").count(view.voters.contains(&member.id).into());

@@ -67,9 +67,8 @@ pub fn admit(view: &View, new: &Candidate, plan: &mut Plan) -> anyhow::Result<()
     } else if new.holds_keys || new.view.shards.iter().any(Shard::has_slots) {
         bail!("{name} has slots or keys of its own: send it FLUSHALL and CLUSTER RESET first");
     }
-    let is_local = |node: &Node| {
-        node.name.endpoint.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-    };
+    let is_local =
+        |node: &Node| node.bus_host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
     let mut ends = [view, &new.view].into_iter().filter_map(|it| it.node(&it.myself));
     if let Some((one, other)) = ends.next().zip(ends.next()) {
         ensure!(

@@ -13,6 +13,7 @@ fn node(text: &str) -> Node {
     let id = if place.contains(':') { place.to_owned() } else { format!("{place}:1") };
     Node {
         name: Name { endpoint: id.parse().unwrap(), id },
+        bus_host: place.split(':').next().unwrap().into(),
         bus_port: 1,
         zone: zone.into(),
         voter: true,
