@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-// `scripts/tools` reads these three lines.
+// `scripts/tools` reads these lines.
 const REDIS_VERSION: &str = "8.8.0";
 const VALKEY_VERSION: &str = "9.1.0";
 const REDIS_PY_VERSION: &str = "8.2.1";
+const GLIDE_VERSION: &str = "2.7.0";
+const BULLMQ_VERSION: &str = "3.4.4";
+const NODE_REDIS_VERSION: &str = "4.5.1";
 
 /// `$SLOTRAFT_BIN`, or the binary built with the same profile as the running program.
 pub fn slotraft() -> PathBuf {
@@ -56,8 +59,29 @@ pub fn redis_benchmark() -> Option<PathBuf> {
 
 /// A Python that has the pinned redis-py.
 pub fn python() -> Option<PathBuf> {
-    let probe = ["-c", "import redis; print(redis.__version__)"];
-    find("python", "python3", &probe, Some(REDIS_PY_VERSION))
+    python_with("redis", REDIS_PY_VERSION)
+}
+
+pub fn python_with_glide() -> Option<PathBuf> {
+    python_with("valkey-glide", GLIDE_VERSION)
+}
+
+pub fn python_with_bullmq() -> Option<PathBuf> {
+    python_with("bullmq", BULLMQ_VERSION)
+}
+
+fn python_with(package: &str, version: &str) -> Option<PathBuf> {
+    let probe = format!("from importlib.metadata import version; print(version('{package}'))");
+    find("python", "python3", &["-c", &probe], Some(version))
+}
+
+/// Node.js, set up to find the node-redis of Debian 12.
+pub fn node_with_redis() -> Option<Command> {
+    let modules = folder().join("node/usr/share/nodejs");
+    let probe = format!("require({:?}).version", modules.join("redis/package.json"));
+    let mut node = Command::new(find("node", "node", &["-p", &probe], Some(NODE_REDIS_VERSION))?);
+    node.env("NODE_PATH", modules);
+    Some(node)
 }
 
 /// Any version of Chromium.
@@ -73,17 +97,20 @@ pub fn skip(reason: &str) {
         writeln!(io::stderr(), "SKIPPED in {}: {reason}", thread::current().name().unwrap_or("?"));
 }
 
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools")
+}
+
 /// Tries `target/tools/<prefix>/bin`, then `PATH`, for a program that reports `version` when run
 /// with `probe`.
 fn find(prefix: &str, name: &str, probe: &[&str], version: Option<&str>) -> Option<PathBuf> {
-    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools");
     let suits = |program: &PathBuf| {
         let Ok(output) = Command::new(program).args(probe).output() else { return false };
         let report = String::from_utf8_lossy(&output.stdout);
         let reports = |version| report.split([' ', '=', '\n']).any(|word| word == version);
         output.status.success() && version.is_none_or(reports)
     };
-    let found = [tools.join(prefix).join("bin").join(name), name.into()].into_iter().find(suits);
+    let found = [folder().join(prefix).join("bin").join(name), name.into()].into_iter().find(suits);
     if found.is_none() {
         let wanted = version.unwrap_or("any version");
         skip(&format!("found no {name} that suits ({wanted}); scripts/tools installs it"));

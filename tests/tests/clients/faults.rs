@@ -13,6 +13,15 @@ fn pair(cluster: &Cluster, key: &str) -> (usize, usize) {
     (copies[0], copies[1])
 }
 
+pub fn hand_over(cluster: &Cluster, key: &str) {
+    let (_, replica) = pair(cluster, key);
+    // On a busy machine an attempt can run out of time.
+    wait_until("the replica takes over", || {
+        cluster.nodes[replica].client().call(&["CLUSTER", "FAILOVER"]).unwrap().is_ok()
+            || cluster.copies(key)[0] == replica
+    });
+}
+
 /// Returns the node that was killed, without waiting for the failover.
 pub fn kill_primary(cluster: &mut Cluster, key: &str) -> usize {
     let (primary, _) = pair(cluster, key);
@@ -33,4 +42,22 @@ pub fn move_atomically(cluster: &Cluster, key: &str) {
     let import = ["CLUSTER", "MIGRATION", "IMPORT", &slot, &slot];
     assert_eq!(cluster.nodes[target].client().call(&import).unwrap().error(), None);
     wait_until("the slot has moved", || cluster.copies(key).contains(&target));
+}
+
+/// Moves the slot that holds just `keys` as `redis-cli --cluster reshard` does, with a call of
+/// `meanwhile` after each key, when clients are sent on with `ASK`.
+pub fn move_key_by_key(cluster: &Cluster, keys: &[&str], mut meanwhile: impl FnMut()) {
+    let (slot, source, target) = plan_move(cluster, keys[0]);
+    let set_slot = |node, state, other| {
+        cluster.order(node, &["CLUSTER", "SETSLOT", &slot, state, &cluster.id(other)]);
+    };
+    set_slot(target, "IMPORTING", source);
+    set_slot(source, "MIGRATING", target);
+    let port = cluster.nodes[target].port().to_string();
+    for key in keys {
+        cluster.order(source, &["MIGRATE", "127.0.0.1", &port, "", "0", "60000", "KEYS", key]);
+        meanwhile();
+    }
+    set_slot(target, "NODE", target);
+    set_slot(source, "NODE", target);
 }

@@ -1,6 +1,7 @@
 //! Real tools and client libraries, unchanged, against a six-node cluster with default settings.
 
 mod faults;
+mod libraries;
 mod recipes;
 mod script;
 
