@@ -38,9 +38,9 @@ pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<By
             }
             confirm(host, ticket, job.first_slot()).await?;
         }
-        Request::Transfer { ticket, replace } => {
-            let (slot, entries) =
-                (learn_slot(host, ticket).await?, blobs.pop().unwrap_or_default());
+        Request::Transfer { ticket, slot, replace } => {
+            let entries = blobs.pop().unwrap_or_default();
+            await_door(host, ticket, slot).await?;
             host.data().make_room(entries.len())?;
             change(host, ticket, slot, |contents| {
                 let is_taken = !replace && blobs.iter().any(|key| contents.contains(key));
@@ -48,8 +48,8 @@ pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<By
             })?;
             confirm(host, ticket, slot).await?;
         }
-        Request::Forget(ticket) => {
-            let slot = learn_slot(host, ticket).await?;
+        Request::Forget(ticket, slot) => {
+            await_door(host, ticket, slot).await?;
             change(host, ticket, slot, |contents| {
                 contents.discard(&blobs);
                 Ok(())
@@ -67,25 +67,27 @@ pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<By
 
 /// Waits until this node has its part in a move, which the peer may have heard of first.
 pub(super) async fn learn(host: &impl Host, ticket: Ticket) -> Result<Move, Fault> {
-    let mut known = None;
-    let learning = async {
-        let is_ready = || {
-            let plan = host.plan();
-            known =
-                plan.topology.moves.with_ticket(ticket).filter(|it| plan.is_ready_for(it)).cloned();
-            known.as_ref().is_some_and(|it| host.door(it.first_slot(), |door| door.admits(ticket)))
-        };
-        within(host, LEARN_PATIENCE, "this node to take up the move", host.until(is_ready)).await
+    let known = || {
+        let plan = host.plan();
+        plan.topology.moves.with_ticket(ticket).filter(|it| plan.is_ready_for(it)).cloned()
     };
-    under(host, ticket, learning).await?;
-    known.ok_or(Fault::Outdated)
+    await_move(host, ticket, || known().is_some()).await?;
+    let job = known().ok_or(Fault::Outdated)?;
+    await_door(host, ticket, job.first_slot()).await.map(|()| job)
 }
 
-/// The slot of a move that goes key by key.
-async fn learn_slot(host: &impl Host, ticket: Ticket) -> Result<Slot, Fault> {
-    let any = || host.plan().topology.moves.open().next().map(Move::first_slot);
-    let learned = learn(host, ticket).await.map(|job| job.first_slot());
-    learned.or_else(|fault| (!kept(Rule::DoorChecksTicket)).then(any).flatten().ok_or(fault))
+async fn await_door(host: &impl Host, ticket: Ticket, slot: Slot) -> Result<(), Fault> {
+    await_move(host, ticket, || host.door(slot, |door| door.admits(ticket))).await
+}
+
+async fn await_move(
+    host: &impl Host,
+    ticket: Ticket,
+    done: impl FnMut() -> bool,
+) -> Result<(), Fault> {
+    let waiting =
+        within(host, LEARN_PATIENCE, "the other node to take up the move", host.until(done));
+    under(host, ticket, waiting).await
 }
 
 fn change(

@@ -30,7 +30,7 @@ pub(super) async fn export(host: &impl Host, job: &Move) -> MoveChange {
         host.stir();
     }
     match outcome {
-        Ok(pause) => MoveChange::HandOver { ticket, pause, at: host.now() },
+        Ok(pause) => MoveChange::HandOver { id: job.id, ticket, pause, at: host.now() },
         Err(fault) => retry(host, ticket, &fault),
     }
 }

@@ -59,7 +59,7 @@ pub enum Step {
 
 /// The server's keyspace.
 pub trait Data {
-    type Copier: Copier + Send;
+    type Copier: Copier;
 
     /// Locks a slot for `visit`. A change to the door takes effect before the lock is given back.
     fn open<T>(&self, slot: Slot, visit: impl FnOnce(&mut dyn Contents) -> T) -> T;
@@ -125,10 +125,11 @@ pub(crate) enum Request {
     /// To an importing slot, with keys and then one blob of entries that create them. It commits.
     Transfer {
         ticket: Ticket,
+        slot: Slot,
         replace: bool,
     },
     /// To an importing slot, with keys to delete. It commits.
-    Forget(Ticket),
+    Forget(Ticket, Slot),
     /// To a migrating slot: answer once it is committed that no key is left.
     Drained(Ticket),
     Libraries,
@@ -186,7 +187,7 @@ pub(crate) trait Host {
     }
 }
 
-pub(super) async fn within<T>(
+pub(crate) async fn within<T>(
     host: &impl Host,
     patience: Duration,
     what: &str,

@@ -111,7 +111,7 @@ async fn hand_over(host: &impl Host, job: &Move) -> Result<(), Fault> {
     under(host, ticket, call(host, job.source.primary, Request::Drained(ticket), vec![])).await?;
     let is_first = host.door(slot, |door| door.latch(ticket, Latch::Expecting));
     host.reach(Step::Drained).await;
-    let change = MoveChange::HandOver { ticket, pause: 0, at: host.now() };
+    let change = MoveChange::HandOver { id: job.id, ticket, pause: 0, at: host.now() };
     conclude(host, job, is_first.then_some(change), Wish::Assign(job.target.shard)).await
 }
 
@@ -184,7 +184,12 @@ impl<H: Host> Transfer<'_, H> {
         let (outcome, was_sent) = match async { dial(target.ok_or(Fault::Outdated)?).await }.await {
             Ok(link) => {
                 let blobs = self.keys.iter().cloned().chain([entries]).collect();
-                let sending = call_on(host, link, Request::Transfer { ticket, replace }, blobs);
+                let sending = call_on(
+                    host,
+                    link,
+                    Request::Transfer { ticket, slot: self.slot, replace },
+                    blobs,
+                );
                 (under(host, ticket, sending).await.map(drop), true)
             }
             Err(fault) => (Err(fault), false),
@@ -231,8 +236,14 @@ pub(super) async fn settle(host: &impl Host, job: &Move) -> MoveChange {
 
 async fn undo(host: &impl Host, job: &Move) -> Result<(), Fault> {
     let slot = job.first_slot();
-    let forget = |keys| call(host, job.target.primary, Request::Forget(job.ticket), keys);
-    let (named, all) = host.door(slot, |door| door.doubts());
+    let forget = |keys| call(host, job.target.primary, Request::Forget(job.ticket, slot), keys);
+    let (mut named, all) = host.door(slot, |door| door.doubts());
+    if (all || !named.is_empty()) && kept(Rule::UndoOnlyHeld) {
+        // Until a new office has committed, a successor may yet have a deletion that this log lacks.
+        commit_under(host, job.ticket, slot).await?;
+        // While this node was out of office, another may have moved such a key for good.
+        host.data().open(slot, |contents| named.retain(|key| contents.contains(key)));
+    }
     for keys in named.chunks(KEYS_PER_REQUEST) {
         forget(keys.to_vec()).await?;
     }

@@ -97,6 +97,7 @@ pub enum MoveChange {
         at: UnixMillis,
     },
     HandOver {
+        id: MoveId,
         ticket: Ticket,
         pause: u64,
         at: UnixMillis,
@@ -192,7 +193,7 @@ impl Moves {
     }
 
     /// Whether a ticket has been replaced, as opposed to current or not heard of yet.
-    pub(super) fn has_voided(&self, ticket: Ticket) -> bool {
+    pub(crate) fn has_voided(&self, ticket: Ticket) -> bool {
         ticket <= self.issued && self.with_ticket(ticket).is_none()
     }
 
@@ -204,8 +205,8 @@ impl Moves {
         match *change {
             MoveChange::Start { ref orders, at } => return self.start(orders, at, shards),
             MoveChange::Retry { ticket, ref error, for_good, at } => {
-                let index = self.position(ticket)?;
-                let it = &mut self.active[index];
+                let current = |it: &&mut Move| it.ticket == ticket && it.outcome.is_none();
+                let it = self.active.iter_mut().find(current).ok_or(MoveRefusal::Outdated)?;
                 it.last_error.clone_from(error);
                 if it.method == Method::Atomic && (for_good || it.retries >= MAX_RETRIES) {
                     it.end(Outcome::Failed, at, &mut self.issued);
@@ -214,11 +215,11 @@ impl Moves {
                     (it.updated, it.ticket) = (at, self.issued.next());
                 }
             }
-            MoveChange::HandOver { ticket, pause, at } => {
-                let any = self.active.iter().position(|it| it.outcome.is_none());
-                let any = any.filter(|_| !kept(Rule::RaftChecksTicket));
-                let index = self.position(ticket).or_else(|refusal| any.ok_or(refusal))?;
-                let it = &mut self.active[index];
+            MoveChange::HandOver { id, ticket, pause, at } => {
+                let open = self.active.iter_mut().find(|it| it.id == id && it.outcome.is_none());
+                let current =
+                    open.filter(|it| it.ticket == ticket || !kept(Rule::RaftChecksTicket));
+                let it = current.ok_or(MoveRefusal::Outdated)?;
                 if let Some(source) = shards.get_mut(&it.source.shard) {
                     source.slots = source.slots.iter().filter(|&s| !it.slots.contains(s)).collect();
                 }
@@ -244,11 +245,6 @@ impl Moves {
             MoveChange::Barrier => {}
         }
         Ok(())
-    }
-
-    fn position(&self, ticket: Ticket) -> Result<usize, MoveRefusal> {
-        let is_named = |it: &Move| it.ticket == ticket && it.outcome.is_none();
-        self.active.iter().position(is_named).ok_or(MoveRefusal::Outdated)
     }
 
     fn start(&mut self, orders: &[Order], at: UnixMillis, all: &Shards) -> Result<(), MoveRefusal> {

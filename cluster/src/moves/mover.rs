@@ -46,7 +46,7 @@ pub struct Mover<D> {
     runtime: Runtime,
 }
 
-impl<D: Data + Send + Sync + 'static> Mover<D> {
+impl<D: Data<Copier: Send> + Send + Sync + 'static> Mover<D> {
     pub fn start(cluster: Arc<Cluster>, data: D) -> io::Result<Arc<Mover<D>>> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)

@@ -27,6 +27,8 @@ pub enum Rule {
     DoubtInherited,
     /// M12: a move ends key by key only when the side that loses the slot has committed that it is empty.
     EndOnlyEmpty,
+    /// M13: the target is told to delete only keys that the source's committed log holds.
+    UndoOnlyHeld,
 }
 
 #[cfg(test)]

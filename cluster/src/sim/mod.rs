@@ -6,8 +6,16 @@
 //!
 //! `SIM_SEEDS=0..100000` picks the seeds. A failure names its seed, and `SIM_TRACE=1` prints each step.
 
+/// A test for each rule, by the `needs` and the `Rule` of the module that uses this.
+macro_rules! each_rule_is_needed {
+    ($($test:ident: $rule:ident,)*) => {
+        $(#[test] fn $test() { needs(Rule::$rule) })*
+    };
+}
+
 mod checker;
 mod faults;
+mod moves;
 mod network;
 mod node;
 mod world;
@@ -73,12 +81,6 @@ fn needs(rule: Rule) {
     };
     let seed = seeds(0..20_000).find(shows).expect("no seed noticed that the rule was broken");
     println!("{rule:?} is missed first with seed {seed}");
-}
-
-macro_rules! each_rule_is_needed {
-    ($($test:ident: $rule:ident,)*) => {
-        $(#[test] fn $test() { needs(Rule::$rule) })*
-    };
 }
 
 each_rule_is_needed! {

@@ -7,6 +7,7 @@ mod failover;
 mod families;
 mod load;
 mod messages;
+mod moves;
 mod nothing;
 mod scale;
 mod servers;
@@ -63,6 +64,8 @@ enum Part {
     },
     /// Pub/sub, and how late expiry events are
     Messages,
+    /// Atomic slot moves: many small keys, and one huge one
+    Moves(moves::Sizes),
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -78,6 +81,7 @@ fn main() -> Result<()> {
             options.memory()?;
             failover::measure();
             scale::measure();
+            moves::measure(moves::Sizes::USUAL)?;
             cache::measure(&options)?;
             compact::measure()?;
             families::measure(&options, "")?;
@@ -88,6 +92,7 @@ fn main() -> Result<()> {
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
         Some(Part::Scale) => scale::measure(),
+        Some(Part::Moves(sizes)) => moves::measure(sizes)?,
         Some(Part::Cache) => cache::measure(&options)?,
         Some(Part::Compact) => compact::measure()?,
         Some(Part::Families { ref only }) => families::measure(&options, only)?,
