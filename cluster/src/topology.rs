@@ -290,6 +290,7 @@ impl Topology {
             return Err(Refusal::HasReplicas);
         } else {
             let id = old.id;
+            self.moves.check_imports_nothing(id)?;
             self.shards.remove(&id);
         }
         self.shard_of_mut(primary)?.members.insert(node);

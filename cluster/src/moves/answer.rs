@@ -10,7 +10,6 @@ use super::host::{
 use super::ledger::{Move, Ticket};
 use super::rules::{Rule, kept};
 use super::{atomic, keyed};
-use crate::ids::NodeId;
 
 pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<Bytes>) -> Answer {
     match request {
@@ -34,7 +33,8 @@ pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<By
                     host.door(slot, |door| door.latch(ticket, Latch::Expecting));
                 }
             } else {
-                fetch_libraries(host, job.source.primary).await?;
+                let libraries = call(host, job.source.primary, Request::Libraries, vec![]).await?;
+                host.data().add_libraries(&libraries)?;
             }
             confirm(host, ticket, job.first_slot()).await?;
         }
@@ -60,6 +60,14 @@ pub(crate) async fn answer(host: &impl Host, request: Request, mut blobs: Vec<By
             keyed::check_drained(host, ticket, learn(host, ticket).await?.first_slot()).await?;
         }
         Request::Libraries => return Ok(host.data().libraries()),
+        Request::Prepare { call_offs } => {
+            if kept(Rule::OpenAfterCallOffs) {
+                let knows = || host.plan().topology.moves.call_offs() >= call_offs;
+                within(host, LEARN_PATIENCE, "the source to catch up", host.until(knows)).await?;
+                host.commit().await?;
+            }
+            return Ok(host.data().libraries());
+        }
         Request::SetSlot(slot, wish) => keyed::decide(host, slot, wish).await?,
     }
     Ok(vec![])
@@ -114,8 +122,4 @@ pub(super) async fn commit_under(
 ) -> Result<(), Fault> {
     host.commit().await?;
     host.door(slot, |door| door.admits(ticket)).then_some(()).ok_or(Fault::Outdated)
-}
-
-pub(super) async fn fetch_libraries(host: &impl Host, source: NodeId) -> Result<(), Fault> {
-    host.data().add_libraries(&call(host, source, Request::Libraries, vec![]).await?)
 }

@@ -133,6 +133,11 @@ pub(crate) enum Request {
     /// To a migrating slot: answer once it is committed that no key is left.
     Drained(Ticket),
     Libraries,
+    /// The same, to the owner of a slot that is about to be opened. Answer once this many moves are known
+    /// to have been called off, and no `ASK` of theirs is still held.
+    Prepare {
+        call_offs: u64,
+    },
     /// To the primary of the shard that would gain the slot.
     SetSlot(Slot, Wish),
 }
@@ -236,7 +241,7 @@ pub(super) async fn call_on<H: Host>(
 
 /// Proposes a change that ends a ticket, until the ticket is gone one way or another.
 pub(super) async fn insist(host: &impl Host, ticket: Ticket, change: MoveChange) {
-    let is_gone = || host.plan().topology.moves.has_voided(ticket);
+    let is_gone = || host.plan().topology.moves.with_ticket(ticket).is_none();
     while !is_gone() {
         let _ = host.propose(change.clone()).await;
         let _ = within(host, RETRY_PAUSE, "Raft", host.until(is_gone)).await;

@@ -4,11 +4,14 @@
 //! target has no copy of a key that the source has and has not frozen. So a key that the source
 //! deletes is gone, and one that it lacks is the target's business.
 
+use std::pin::pin;
+
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use serde::{Deserialize, Serialize};
 use slotraft_proto::slot::Slot;
 
-use super::answer::{commit_under, fetch_libraries, learn};
+use super::answer::{commit_under, learn};
 use super::door::Latch;
 use super::host::{
     CALL_PATIENCE, Data, Fault, Host, LEARN_PATIENCE, RETRY_PAUSE, Request, Step, call, call_on,
@@ -89,19 +92,32 @@ pub(super) async fn decide(host: &impl Host, slot: Slot, wish: Wish) -> Result<(
 }
 
 async fn open(host: &impl Host, slot: Slot, target: ShardId) -> Result<Move, Fault> {
+    let topology = host.plan().topology.clone();
     let holds_keys = host.data().open(slot, |it| !it.is_empty() && !it.door().hides_keys());
     if holds_keys && host.plan().part(slot) == super::Part::Foreign {
         let cause = format!("The target still holds keys of hash slot {slot} from an earlier time");
         return Err(Fault::Refused(cause));
     }
-    if let Some(source) = host.plan().topology.owner(slot) {
-        fetch_libraries(host, source.primary).await?;
-    }
-    let id = host.new_id();
-    let order = Order { id, method: Method::KeyByKey, slots: [slot].into_iter().collect(), target };
-    host.propose(MoveChange::Start { orders: vec![order], at: host.now() }).await?;
+    let source =
+        topology.owner(slot).ok_or(Fault::Refused(MoveRefusal::NoOwner(slot).to_string()))?;
+    // A source that lagged would send clients here for an earlier move, and then serve their keys again.
+    let call_offs = topology.moves.call_offs();
+    let libraries = call(host, source.primary, Request::Prepare { call_offs }, vec![]).await?;
+    host.data().add_libraries(&libraries)?;
+    let (id, at) = (host.new_id(), host.now());
+    let order = Order { id, slots: [slot].into_iter().collect(), target };
     let find = |id: MoveId| host.plan().topology.moves.open().find(|it| it.id == id).cloned();
-    within(host, LEARN_PATIENCE, "Raft", host.until(|| find(id).is_some())).await?;
+    // Only the two sides need to know, so this does not wait for the change to reach every node.
+    let refused = async {
+        host.propose(MoveChange::Open { order, call_offs, at }).await?;
+        host.sleep(LEARN_PATIENCE).await;
+        Err(Fault::Outdated)
+    };
+    if let Either::Left((outcome, _)) =
+        select(pin!(refused), pin!(host.until(|| find(id).is_some()))).await
+    {
+        return outcome;
+    }
     learn(host, find(id).ok_or(Fault::Outdated)?.ticket).await
 }
 
@@ -142,7 +158,7 @@ async fn conclude(
     change: Option<MoveChange>,
     wish: Wish,
 ) -> Result<(), Fault> {
-    let is_gone = || host.plan().topology.moves.has_voided(job.ticket);
+    let is_gone = || host.plan().topology.moves.with_ticket(job.ticket).is_none();
     match change {
         Some(change) => insist(host, job.ticket, change).await,
         None => within(host, CALL_PATIENCE, "Raft", host.until(is_gone)).await?,

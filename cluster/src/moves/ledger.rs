@@ -68,6 +68,8 @@ pub struct Move {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moves {
     issued: Ticket,
+    /// How many moves that went key by key have been called off.
+    call_offs: u64,
     /// The moves that are open, and those that have ended and left keys behind. Oldest first.
     active: Vec<Move>,
     history: VecDeque<Move>,
@@ -77,16 +79,21 @@ pub struct Moves {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub id: MoveId,
-    pub method: Method,
     pub slots: SlotSet,
     pub target: ShardId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MoveChange {
-    /// Opens all of these moves, or none.
+    /// Opens all of these atomic moves, or none.
     Start {
         orders: Vec<Order>,
+        at: UnixMillis,
+    },
+    /// Opens a move that goes key by key, unless more have been called off than its source knows of.
+    Open {
+        order: Order,
+        call_offs: u64,
         at: UnixMillis,
     },
     /// Gives up on a ticket. With `for_good`, an atomic move fails instead of getting another.
@@ -184,6 +191,13 @@ impl Moves {
         moving.find(|&slot| slots.contains(slot)).map_or(Ok(()), |it| Err(MoveRefusal::Moving(it)))
     }
 
+    /// Refuses a shard that may hold the only copy of keys in a slot that it does not own.
+    pub(crate) fn check_imports_nothing(&self, shard: ShardId) -> Result<(), MoveRefusal> {
+        let import =
+            self.open().find(|it| it.method == Method::KeyByKey && it.target.shard == shard);
+        import.map_or(Ok(()), |it| Err(MoveRefusal::Moving(it.first_slot())))
+    }
+
     pub(crate) fn active(&self) -> &[Move] {
         &self.active
     }
@@ -193,8 +207,16 @@ impl Moves {
     }
 
     /// Whether a ticket has been replaced, as opposed to current or not heard of yet.
-    pub(crate) fn has_voided(&self, ticket: Ticket) -> bool {
+    pub(super) fn has_voided(&self, ticket: Ticket) -> bool {
         ticket <= self.issued && self.with_ticket(ticket).is_none()
+    }
+
+    pub(super) fn call_offs(&self) -> u64 {
+        self.call_offs
+    }
+
+    fn knows(&self, id: MoveId) -> bool {
+        self.history.iter().chain(&self.active).any(|it| it.id == id)
     }
 
     pub(crate) fn apply(
@@ -204,6 +226,13 @@ impl Moves {
     ) -> Result<(), MoveRefusal> {
         match *change {
             MoveChange::Start { ref orders, at } => return self.start(orders, at, shards),
+            MoveChange::Open { ref order, call_offs, at } => {
+                if call_offs != self.call_offs && kept(Rule::OpenAfterCallOffs) {
+                    return Err(MoveRefusal::Outdated);
+                } else if !self.knows(order.id) {
+                    self.start_one((order, Method::KeyByKey), at, shards)?;
+                }
+            }
             MoveChange::Retry { ticket, ref error, for_good, at } => {
                 let current = |it: &&mut Move| it.ticket == ticket && it.outcome.is_none();
                 let it = self.active.iter_mut().find(current).ok_or(MoveRefusal::Outdated)?;
@@ -234,7 +263,8 @@ impl Moves {
                 }
             }
             MoveChange::Close(ticket) => {
-                self.with_ticket(ticket).ok_or(MoveRefusal::Outdated)?;
+                let method = self.with_ticket(ticket).ok_or(MoveRefusal::Outdated)?.method;
+                self.call_offs += u64::from(method == Method::KeyByKey);
                 self.retire(|it| it.ticket == ticket);
             }
             MoveChange::Grant { slot, shard } => match owner(shards, slot) {
@@ -248,12 +278,12 @@ impl Moves {
     }
 
     fn start(&mut self, orders: &[Order], at: UnixMillis, all: &Shards) -> Result<(), MoveRefusal> {
-        let known = |id| self.history.iter().chain(&self.active).any(|it| it.id == id);
-        if orders.iter().any(|order| known(order.id)) {
+        if orders.iter().any(|order| self.knows(order.id)) {
             return Ok(());
         }
         let before = (self.active.len(), self.issued);
-        let started = orders.iter().try_for_each(|order| self.start_one(order, at, all));
+        let started =
+            orders.iter().try_for_each(|order| self.start_one((order, Method::Atomic), at, all));
         if started.is_err() {
             self.active.truncate(before.0);
             self.issued = before.1;
@@ -263,7 +293,7 @@ impl Moves {
 
     fn start_one(
         &mut self,
-        order: &Order,
+        (order, method): (&Order, Method),
         at: UnixMillis,
         all: &Shards,
     ) -> Result<(), MoveRefusal> {
@@ -279,7 +309,7 @@ impl Moves {
         self.check_idle(&order.slots)?;
         self.active.push(Move {
             id: order.id,
-            method: order.method,
+            method,
             source: Party::of(source),
             target: Party::of(target),
             slots: order.slots.clone(),

@@ -90,7 +90,8 @@ impl<D: Data<Copier: Send> + Send + Sync + 'static> Mover<D> {
         loop {
             let plan = plans.borrow_and_update().clone();
             if !Arc::ptr_eq(&plan, &seen) {
-                let is_over = |&ticket: &Ticket, _: &mut _| plan.topology.moves.has_voided(ticket);
+                let is_over =
+                    |&ticket: &Ticket, _: &mut _| plan.topology.moves.with_ticket(ticket).is_none();
                 tasks.extract_if(.., is_over).for_each(|(_, task)| task.abort());
                 for duty in plan.duties() {
                     tasks.entry(duty.ticket).or_insert_with(|| {

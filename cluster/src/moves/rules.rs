@@ -29,6 +29,8 @@ pub enum Rule {
     EndOnlyEmpty,
     /// M13: the target is told to delete only keys that the source's committed log holds.
     UndoOnlyHeld,
+    /// M14: a slot is opened only once its source knows of every move that was called off.
+    OpenAfterCallOffs,
 }
 
 #[cfg(test)]

@@ -26,7 +26,6 @@ fn three_shards() -> Topology {
 fn start(orders: &[(u8, &[i64], u8)]) -> MoveChange {
     let order = |&(id, moved, target): &(u8, &[i64], u8)| Order {
         id: MoveId([id; 20]),
-        method: Method::Atomic,
         slots: slots(moved),
         target: ShardId([target; 20]),
     };

@@ -37,6 +37,7 @@ pub struct Client {
     pub asking: u8,
     /// The end of its last write in the log, which `WAIT` waits for.
     pub last_write: Offset,
+    pub remote: Option<Box<crate::commands::Remote>>,
     pub transaction: Option<Transaction>,
     pub watches: Option<Watches>,
     /// False while a command runs as part of a transaction.
@@ -80,6 +81,7 @@ impl Client {
             accepts_lag,
             asking: 0,
             last_write: Offset(0),
+            remote: None,
             transaction: None,
             watches: None,
             may_wait: true,

@@ -30,7 +30,7 @@ use crate::command::Family;
 
 pub use cluster::member::{Health, Member};
 pub use key::sort_pattern_option;
-pub use moves::stands_for_present_key;
+pub use moves::{Remote, stands_for_present_key};
 pub use server::REDIS_VERSION;
 
 pub static FAMILIES: &[Family] = &[

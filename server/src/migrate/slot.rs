@@ -88,6 +88,7 @@ impl Contents for Opened<'_> {
 
     fn apply(&mut self, entries: &[u8]) -> Result<(), Fault> {
         self.db.go_unseen();
+        crate::memory::count_in_steps();
         let (mut done, mut discarded) = (0, vec![]);
         let outcome = for_each_effect(entries, |effect| {
             let mut slots = effect.keys().map(Slot::of_key).peekable();

@@ -148,3 +148,16 @@ fn functions_arrive_before_the_slots_by_either_kind_of_move() {
         assert_eq!(ask(target, &format!("FCALL {name} 0")), Value::Integer(number));
     }
 }
+
+#[test]
+fn a_move_that_does_not_fit_the_target_fails_and_loses_nothing() {
+    let cluster = pair();
+    let [source, target] = &cluster.nodes[..] else { unreachable!() };
+    order(source, "DEBUG POPULATE 1000 {b} 10000");
+    let used: u64 = ask(target, "INFO memory").field("used_memory").unwrap().parse().unwrap();
+    order(target, &format!("CONFIG SET maxmemory {}", used + 2_000_000));
+    wait_for_state(target, &import(target, "3300 3300"), "failed");
+    expect(first_move(target, "CLUSTER MIGRATION STATUS ALL", "last_error").unwrap(), "\"OOM");
+    expect(ask(source, "DBSIZE"), "(integer) 1000");
+    wait_until("the target is swept", || stored_keys(target) == 0);
+}

@@ -190,3 +190,19 @@ fn a_script_runs_where_its_keys_are_and_takes_no_other_for_missing() {
         ],
     );
 }
+
+#[test]
+fn neither_side_of_an_open_slot_can_be_taken_away_from_under_its_keys() {
+    let cluster = Cluster::unformed(2, DEBUG);
+    let [source, target] = &cluster.nodes[..] else { unreachable!() };
+    order(source, "CLUSTER ADDSLOTSRANGE 0 16383");
+    order(target, &format!("CLUSTER MEET 127.0.0.1 {}", source.port()));
+    open_slot(source, target);
+    for (node, command) in [
+        (source, "CLUSTER DELSLOTS 3300".to_owned()),
+        (source, format!("CLUSTER FORGET {}", id(target))),
+        (target, format!("CLUSTER REPLICATE {}", id(source))),
+    ] {
+        expect(ask(node, &command), "ERR Slot 3300 is already being moved");
+    }
+}

@@ -84,6 +84,9 @@ impl Client {
             // Every write is read back before the next hides what became of it.
             let writes = world.faulty && self.next.is_none() && world.rng.u8(..3) == 0;
             self.next = writes.then_some(value);
+        } else {
+            // Nothing in `ASKING` says which move it is for, so a client must not outwait one.
+            self.send(world);
         }
     }
 
@@ -129,14 +132,16 @@ pub fn use_tool(shared: &Rc<RefCell<World>>) -> Option<(usize, Work)> {
     let slot = slots().nth(world.rng.usize(..SLOTS * 4))?;
     let target = *world.rng.choice(topology.shards.keys()).unwrap();
     let open = topology.moves.open_on(slot);
-    let node = number_of(topology.owner(slot).unwrap().primary);
+    let (source, count) = (number_of(topology.owner(slot).unwrap().primary), world.nodes.len());
+    let node = world.rng.usize(..count);
     let host = Handle { world: shared.clone(), node };
     let wish = match (open.map(|it| (it.method, it)), world.rng.u8(..12), world.faulty) {
-        _ if !world.is_running(node) => return None,
+        _ if !world.is_running(node) || !world.is_running(source) => return None,
+        (None, _, true) if world.is_fickle => Wish::Open(target),
         (None, 0..=2, true) => {
             let (id, all) = (world.new_id(), world.rng.bool());
             let slots = slots().filter(|&it| all || it == slot).collect();
-            let orders = vec![Order { id, method: Method::Atomic, slots, target }];
+            let orders = vec![Order { id, slots, target }];
             world.propose(MoveChange::Start { orders, at }, Rc::default());
             return None;
         }
@@ -146,9 +151,11 @@ pub fn use_tool(shared: &Rc<RefCell<World>>) -> Option<(usize, Work)> {
             world.propose(MoveChange::Cancel { ids: vec![it.id], at }, Rc::default());
             return None;
         }
-        (Some((Method::KeyByKey, _)), 0, true) => Wish::Stable,
+        (Some((Method::KeyByKey, _)), dice, true) if dice == 0 || world.is_fickle => Wish::Stable,
         (Some((Method::KeyByKey, it)), 1..=3, _) => Wish::Assign(it.target.shard),
-        (Some((Method::KeyByKey, _)), ..) => return Some((node, Box::pin(migrate(host, slot)))),
+        (Some((Method::KeyByKey, _)), ..) => {
+            return Some((source, Box::pin(migrate(Handle { node: source, ..host }, slot))));
+        }
         _ => return None,
     };
     Some((node, Box::pin(async move { drop(set_slot(&host, slot, wish).await) })))

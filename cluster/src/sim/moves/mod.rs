@@ -74,4 +74,5 @@ each_rule_is_needed! {
     m11_is_needed: DoubtInherited,
     m12_is_needed: EndOnlyEmpty,
     m13_is_needed: UndoOnlyHeld,
+    m14_is_needed: OpenAfterCallOffs,
 }

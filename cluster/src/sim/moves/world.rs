@@ -62,6 +62,8 @@ pub struct World {
     /// New links, and the nodes that they lead to.
     pub callers: Vec<(usize, Rc<RefCell<Pipe>>)>,
     pub faulty: bool,
+    /// The tool only opens slots and calls that off, and the only fault is to learn late.
+    pub is_fickle: bool,
     /// How likely a message is to be lost, and to be late.
     loss: f32,
     lateness: f32,
@@ -205,6 +207,7 @@ impl Sim {
             proposals: vec![],
             callers: vec![],
             faulty: true,
+            is_fickle: rng.u8(..8) == 0,
             loss: *rng.choice(&[0.0, 0.03, 0.15]).unwrap(),
             lateness: *rng.choice(&[0.0, 0.03, 0.15]).unwrap(),
             violation: None,
@@ -226,7 +229,7 @@ impl Sim {
         }
         let (count, longest) = (world.nodes.len(), *world.rng.choice(&[100, 400, 1500]).unwrap());
         let (number, until) = (world.rng.usize(..count), world.now + world.rng.u64(..longest));
-        let fault = world.rng.u8(..6);
+        let fault = if world.is_fickle { 1 } else { world.rng.u8(..6) };
         world.note(format_args!("FAULT {fault} on node {number} until {until}"));
         match fault {
             0 => world.nodes[number].frozen_until = until,
@@ -295,7 +298,7 @@ impl Sim {
     /// Starts and ends a node's duties, as the real mover does.
     fn supervise(&mut self, node: usize) {
         let plan = self.world.borrow().nodes[node].process.plan.clone();
-        let is_over = |ticket| plan.topology.moves.has_voided(ticket);
+        let is_over = |ticket| plan.topology.moves.with_ticket(ticket).is_none();
         self.tasks.retain(|task| task.0 != node || !task.1.is_some_and(is_over));
         for duty in plan.duties() {
             if self.world.borrow_mut().nodes[node].duties.insert(duty.ticket) {

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use slotraft_cluster::moves::{Method, Move, MoveChange, Order, Outcome as Ending};
+use slotraft_cluster::moves::{Move, MoveChange, Order, Outcome as Ending};
 use slotraft_cluster::{Cluster, MoveId, NodeId, ShardRecord, View};
 use slotraft_proto::reply::Items;
 use slotraft_proto::slot::{Slot, SlotSet};
@@ -217,7 +217,7 @@ fn ours(view: &View) -> impl Iterator<Item = (&Move, bool)> {
 }
 
 fn order(slots: SlotSet, target: &ShardRecord) -> Order {
-    Order { id: MoveId::random(), method: Method::Atomic, slots, target: target.id }
+    Order { id: MoveId::random(), slots, target: target.id }
 }
 
 /// `seen` holds the slots that the command has named so far.

@@ -16,7 +16,7 @@ use slotraft_proto::slot::Slot;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
-use super::remote;
+use super::remote::{self, Remote};
 use crate::client::Client;
 use crate::command::*;
 use crate::contact;
@@ -134,7 +134,7 @@ fn migrate<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pend
         // Keys must not leave with a write that could still be lost, and nor must the reply.
         let outcome = match job.open_move().await? {
             Some(route) => job.within_move(route).await,
-            None => job.to_any_server().await,
+            None => job.to_any_server(&mut client.remote).await,
         };
         client.last_write = job.commit(server.shard.end()).await?;
         Ok(reply.status(if outcome? { "OK" } else { "NOKEY" }))
@@ -207,7 +207,7 @@ impl Job<'_> {
         }
     }
 
-    async fn to_any_server(&self) -> Result<bool, CommandError> {
+    async fn to_any_server(&self, kept: &mut Option<Box<Remote>>) -> Result<bool, CommandError> {
         let name: &[u8] = if self.server.settings.current().cluster_enabled {
             b"RESTORE-ASKING"
         } else {
@@ -226,7 +226,7 @@ impl Job<'_> {
             return Ok(false);
         }
         let (restored, outcome) =
-            remote::send(self.server, &self.options, &commands, frozen.keys.len()).await;
+            remote::send(self.server, &self.options, kept, &commands, frozen.keys.len()).await;
         let moved = frozen.keys.iter().zip(restored).filter(|(_, ok)| *ok && !self.options.copy);
         let moved = Vec::from_iter(moved.map(|(key, _)| &key[..]));
         if !moved.is_empty() {

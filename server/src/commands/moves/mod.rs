@@ -14,6 +14,8 @@ use crate::batch::Call;
 use crate::client::Client;
 use crate::command::*;
 
+pub use remote::Remote;
+
 pub const KEY_FAMILY: Family = Family { group: "generic", commands: &[migrate::MIGRATE] };
 pub const SERVER_FAMILY: Family = Family { group: "server", commands: &[RESTORE_ASKING] };
 pub const FAMILY: Family = Family { group: "cluster", commands: &[ASKING, scan::CLUSTERSCAN] };

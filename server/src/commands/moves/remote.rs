@@ -1,10 +1,12 @@
 //! Sending `MIGRATE`'s commands to the client port of any server that speaks RESP.
 
 use std::io;
-use std::time::Duration;
+use std::pin::Pin;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
 use slotraft_proto::request;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
@@ -16,6 +18,7 @@ use crate::transport::Outbound;
 /// The timeout is for each step, as in Redis, so a large value may take longer in all.
 const WRITE_SIZE: usize = 64 << 10;
 const MAX_REPLY: u64 = 4096;
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
 const NOT_SENT: CommandError =
     CommandError::fixed("IOERR error or timeout writing to target instance");
@@ -30,36 +33,45 @@ pub fn refusal(cause: impl std::fmt::Display) -> CommandError {
 pub async fn send(
     server: &Server,
     options: &Options<'_>,
+    kept: &mut Option<Box<Remote>>,
     commands: &[u8],
     count: usize,
 ) -> (Vec<bool>, Result<(), CommandError>) {
     let mut restored = vec![];
-    let outcome = converse(server, options, commands, count, &mut restored).await;
+    let outcome = converse(server, options, kept, commands, count, &mut restored).await;
     (restored, outcome)
 }
 
 async fn converse(
     server: &Server,
     options: &Options<'_>,
+    kept: &mut Option<Box<Remote>>,
     commands: &[u8],
     count: usize,
     restored: &mut Vec<bool>,
 ) -> Result<(), CommandError> {
-    let patience = options.timeout;
-    let stream = within(patience, async { server.secure(connect(options).await?).await })
-        .await
-        .ok_or(NOT_SENT)?;
-    let mut link = Link { stream: BufReader::new(stream), patience };
     let (mut opening, db) = (vec![], options.db.to_string());
     if !options.credentials.is_empty() {
         request::encode(&mut opening, &[&[&b"AUTH"[..]], &options.credentials[..]].concat());
     }
     request::encode(&mut opening, &["SELECT", &db]);
-    // The keys wait for these replies, or a refused `SELECT` would put them in the wrong database.
-    link.write(&opening).await?;
-    for _ in 0..1 + usize::from(!options.credentials.is_empty()) {
-        link.read().await??;
-    }
+    let (terms, patience) =
+        ([options.host, options.port, &opening].map(Vec::from), options.timeout);
+    let mut link = match kept.take().take_if(|link| link.terms == terms && link.is_usable()) {
+        Some(link) => Remote { patience, ..*link },
+        None => {
+            let dial = async { server.secure(connect(options).await?).await };
+            let stream = within(patience, dial).await.ok_or(NOT_SENT)?;
+            let mut link =
+                Remote { stream: BufReader::new(stream), terms, patience, used: Instant::now() };
+            // The keys wait for these replies, or a refused `SELECT` would put them in the wrong database.
+            link.write(&opening).await?;
+            for _ in 0..1 + usize::from(!options.credentials.is_empty()) {
+                link.read().await??;
+            }
+            link
+        }
+    };
     link.write(commands).await?;
     let mut outcome = Ok(());
     for _ in 0..count {
@@ -67,6 +79,7 @@ async fn converse(
         restored.push(reply.is_ok());
         outcome = outcome.and(reply);
     }
+    *kept = Some(Box::new(Remote { used: Instant::now(), ..link }));
     outcome
 }
 
@@ -91,12 +104,23 @@ async fn within<T>(patience: Duration, work: impl Future<Output = io::Result<T>>
     timeout(patience, work).await.ok()?.ok()
 }
 
-struct Link {
+/// The connection of a client's last `MIGRATE`, which its next may use again.
+pub struct Remote {
     stream: BufReader<Box<dyn Outbound>>,
+    /// The host, the port and the commands that it was opened with.
+    terms: [Vec<u8>; 3],
     patience: Duration,
+    used: Instant,
 }
 
-impl Link {
+impl Remote {
+    /// False if the other end has hung up, or may have.
+    fn is_usable(&mut self) -> bool {
+        let read =
+            Pin::new(&mut self.stream).poll_fill_buf(&mut Context::from_waker(Waker::noop()));
+        read.is_pending() && self.used.elapsed() < MAX_IDLE
+    }
+
     async fn write(&mut self, bytes: &[u8]) -> Result<(), CommandError> {
         for piece in bytes.chunks(WRITE_SIZE) {
             within(self.patience, self.stream.write_all(piece)).await.ok_or(NOT_SENT)?;
