@@ -158,9 +158,9 @@ impl Drop for Socket {
 }
 
 /// A connection to another server's client port.
-pub trait Outbound: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Outbound: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Outbound for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Outbound for T {}
 
 impl Server {
     /// Puts TLS on such a connection, if `tls-cluster` asks for it.

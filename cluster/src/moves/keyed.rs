@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use slotraft_proto::slot::Slot;
 
 use super::answer::{commit_under, learn};
-use super::door::Latch;
+use super::door::{Door, Latch};
 use super::host::{
     CALL_PATIENCE, Data, Fault, Host, LEARN_PATIENCE, RETRY_PAUSE, Request, Step, call, call_on,
     insist, retry, under, within,
@@ -121,7 +121,6 @@ async fn open(host: &impl Host, slot: Slot, target: ShardId) -> Result<Move, Fau
     learn(host, find(id).ok_or(Fault::Outdated)?.ticket).await
 }
 
-/// The source makes no new key, so once it is empty it need not stop.
 async fn hand_over(host: &impl Host, job: &Move) -> Result<(), Fault> {
     let (ticket, slot) = (job.ticket, job.first_slot());
     under(host, ticket, call(host, job.source.primary, Request::Drained(ticket), vec![])).await?;
@@ -174,7 +173,15 @@ pub(super) async fn check_drained(
 ) -> Result<(), Fault> {
     let is_settled = || !host.door(slot, |door| door.has_frozen_keys());
     within(host, LEARN_PATIENCE, "keys that are on their way", host.until(is_settled)).await?;
-    let is_empty = host.data().open(slot, |it| it.is_empty() && !it.door().has_frozen_keys());
+    let is_empty = host.data().open(slot, |contents| {
+        let is_empty = contents.is_empty() && !contents.door().has_frozen_keys();
+        if is_empty && kept(Rule::StopAsking) {
+            // A source that missed the hand-over would send clients into the slot's later moves.
+            contents.door().latch(ticket, Latch::Stopped);
+        }
+        is_empty
+    });
+    host.stir();
     if !is_empty && kept(Rule::EndOnlyEmpty) {
         return Err(Fault::Refused(format!(
             "Can't assign hashslot {slot} to a different node while I still hold keys for this hash slot."
@@ -239,8 +246,13 @@ impl<H: Host> Drop for Transfer<'_, H> {
 pub(super) async fn settle(host: &impl Host, job: &Move) -> MoveChange {
     let fault = match undo(host, job).await {
         Ok(()) => {
-            host.until(|| host.door(job.first_slot(), |door| door.needs_new_ticket())).await;
-            Fault::TimedOut("a transfer".into())
+            let door = |test: fn(&Door) -> bool| host.door(job.first_slot(), |door| test(door));
+            host.until(|| door(Door::needs_new_ticket) || door(Door::holds_commands)).await;
+            if !door(Door::needs_new_ticket) {
+                // The target may never have heard that the slot is drained.
+                host.sleep(LEARN_PATIENCE).await;
+            }
+            Fault::TimedOut("the target".into())
         }
         Err(fault) => {
             host.sleep(RETRY_PAUSE * job.retries.clamp(1, MAX_BACKOFF)).await;

@@ -31,6 +31,8 @@ pub enum Rule {
     UndoOnlyHeld,
     /// M14: a slot is opened only once its source knows of every move that was called off.
     OpenAfterCallOffs,
+    /// M15: a source that has said that it is empty gives no `ASK` until the ticket is gone.
+    StopAsking,
 }
 
 #[cfg(test)]

@@ -56,7 +56,8 @@ fn no_reply_is_taken_back_and_every_move_ends() {
 fn needs(rule: Rule) {
     BROKEN.set(Some(rule));
     let shows = |&seed: &u64| run(seed) == Err(Violation::WrongRead);
-    let seed = seeds(0..20_000).find(shows).expect("no seed noticed that the rule was broken");
+    // M15 is missed once in thousands of seeds, so the search starts just before such a one.
+    let seed = seeds(3200..30_000).find(shows).expect("no seed noticed that the rule was broken");
     println!("{rule:?} is missed first with seed {seed}");
 }
 
@@ -75,4 +76,5 @@ each_rule_is_needed! {
     m12_is_needed: EndOnlyEmpty,
     m13_is_needed: UndoOnlyHeld,
     m14_is_needed: OpenAfterCallOffs,
+    m15_is_needed: StopAsking,
 }
