@@ -12,6 +12,9 @@ use super::*;
 /// Keys in slots 0, 1 and 2, which are the first that the tools take from the first primary.
 const TAGS: [&str; 4] = ["{3560}", "{22179}", "{48756}", "{a}"];
 
+/// No client may see an error, so a busy machine must not be taken for a dead one.
+const PATIENT: &[&str] = &["--cluster-node-timeout", "5000"];
+
 /// A run of a tool, which does not outlive its test.
 pub struct Tool {
     process: Child,
@@ -54,13 +57,15 @@ pub fn address(node: &Server) -> String {
 }
 
 fn grow_and_shrink(cli: &Path, how: &str) {
-    let mut cluster = Cluster::unformed(7, &[]);
+    let mut cluster = Cluster::unformed(7, PATIENT);
     let extra = cluster.nodes.pop().unwrap();
     let (all, seed) =
         (Vec::from_iter(cluster.nodes.iter().map(address)), address(&cluster.nodes[0]));
     run(cli, &format!("create {} --cluster-replicas 1", all.join(" ")));
     let workload = Workload::start(&cluster, &TAGS);
-    let (first, new) = (id(&cluster.nodes[0]), id(&extra));
+    let primary = |tag| &cluster.nodes[cluster.copies(tag)[0]];
+    let source = primary(TAGS[0]);
+    let (first, new) = (id(source), id(&extra));
     run(cli, &format!("add-node {} {seed}", address(&extra)));
     run(
         cli,
@@ -68,14 +73,14 @@ fn grow_and_shrink(cli: &Path, how: &str) {
             "reshard {seed} --cluster-from {first} --cluster-to {new} --cluster-slots 20{how}"
         ),
     );
-    assert!(ask(&extra, "DBSIZE").integer() > Some(0));
+    wait_until("keys have moved", || ask(&extra, "DBSIZE").integer() > Some(0));
     assert!(run(cli, &format!("check {seed}")).contains("All 16384 slots covered"));
     assert!(run(cli, &format!("info {seed}")).contains("20 slots"));
     run(cli, &format!("call {seed} DBSIZE"));
-    run(cli, &format!("set-timeout {seed} 600"));
+    run(cli, &format!("set-timeout {seed} 6000"));
 
     // As a tool leaves it that is stopped halfway.
-    order(&cluster.nodes[0], &format!("CLUSTER SETSLOT 0 IMPORTING {new}"));
+    order(source, &format!("CLUSTER SETSLOT 0 IMPORTING {new}"));
     assert!(!Tool::start(cli, &format!("check {seed}")).finish().0);
     run(cli, &format!("fix {seed}"));
     run(cli, &format!("rebalance {seed} --cluster-weight {new}=0{how}"));
@@ -85,7 +90,8 @@ fn grow_and_shrink(cli: &Path, how: &str) {
     workload.wait_for_turns(50);
     let (present, failures) = workload.verify();
     assert_eq!(failures, [""; 0]);
-    let sizes = cluster.nodes[..3].iter().map(|node| ask(node, "DBSIZE").integer().unwrap());
+    let sizes =
+        ["{b}", "{c}", "{a}"].into_iter().map(|tag| ask(primary(tag), "DBSIZE").integer().unwrap());
     assert_eq!((sizes.sum::<i64>(), stored_keys(&extra)), (present, 0));
 }
 
