@@ -70,7 +70,7 @@ fn a_change_outlives_a_restart_only_once_it_is_rewritten() {
 
 #[test]
 fn a_directive_that_cannot_be_honoured_stops_start_up() {
-    for line in ["colour blue", "maxclients many", "hash-seed secret", "maxmemory 1gb"] {
+    for line in ["colour blue", "maxclients many", "hash-seed secret", "rdma-port 1"] {
         let (mut server, path) = with_file(&format!("timeout 0\n{line}\n"), &[]);
         let (complaint, (name, _)) = (server.fail_to_start(), line.split_once(' ').unwrap());
         assert!(complaint.contains(&format!("{}, line 2", path.display())), "{complaint}");
@@ -84,8 +84,7 @@ fn a_directive_that_cannot_be_honoured_stops_start_up() {
 #[test]
 fn config_set_refuses_what_it_cannot_honour() {
     let server = Server::start(&[]);
-    for (name, value) in
-        [("hash-seed", "secret"), ("maxmemory", "1gb"), ("dir", ".."), ("port", "1")]
+    for (name, value) in [("hash-seed", "secret"), ("rdma-port", "1"), ("dir", ".."), ("port", "1")]
     {
         let before = setting(&server, name);
         let reply = server.client().call(&["CONFIG", "SET", name, value]).unwrap();

@@ -4,6 +4,7 @@
 //! A connection is judged once, as it opens. Changing the credentials therefore breaks no link, and
 //! causes no failover.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,11 +14,15 @@ use std::{fmt, io};
 use parking_lot::{Mutex, RwLock};
 use ring::hmac;
 use rustls::{ClientConfig, ServerConfig};
+use tokio::sync::oneshot;
 
 use super::is_same_machine;
 
 /// Peers dial again many times a second, and only one failure in this time is logged.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// How many callers may be proving themselves at once, on file descriptors that the node needs for its own
+/// files. One more closes the oldest, so callers that say nothing cannot keep peers out.
+pub(super) const MAX_UNPROVED_CALLERS: usize = 64;
 
 const PROTECTED: &str =
     "the node is in protected mode, and accepts peers only from its own machine";
@@ -43,6 +48,7 @@ pub struct Secret(hmac::Key);
 pub struct Guard {
     credentials: RwLock<Arc<Credentials>>,
     clients_need_login: AtomicBool,
+    unproved: Mutex<VecDeque<oneshot::Sender<()>>>,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -91,6 +97,17 @@ impl Guard {
 
     pub(super) fn credentials(&self) -> Arc<Credentials> {
         self.credentials.read().clone()
+    }
+
+    /// Counts a caller as unproved while the result is kept, which resolves if it must make room.
+    pub(super) fn seat(&self) -> oneshot::Receiver<()> {
+        let ((seat, evicted), mut unproved) = (oneshot::channel(), self.unproved.lock());
+        unproved.retain(|seat| !seat.is_closed());
+        if unproved.len() == MAX_UNPROVED_CALLERS {
+            unproved.pop_front();
+        }
+        unproved.push_back(seat);
+        evicted
     }
 
     /// Why a peer cannot be trusted, whatever it says. Protected mode is only about those that call us.

@@ -29,7 +29,7 @@ use crate::topology::Address;
 /// The last byte is the version of everything that follows.
 const PREAMBLE: &[u8; 9] = b"SLOTRAFT\x02";
 /// The longest message from a peer that has not proved itself.
-const MAX_UNPROVED: usize = 1024;
+const MAX_MESSAGE: usize = 1024;
 const CALLER: &[u8] = b"slotraft caller";
 const CALLEE: &[u8] = b"slotraft callee";
 
@@ -75,8 +75,13 @@ impl Connection {
         peer: SocketAddr,
         admit: impl FnOnce(Hello) -> Result<(), String>,
     ) -> io::Result<(Connection, Hello)> {
-        let (mut connection, proof, hello) =
-            challenge(guard, stream, peer).await.inspect_err(|error| guard.report(peer, error))?;
+        let (mut connection, proof, hello) = tokio::select! {
+            biased;
+            proved = challenge(guard, stream, peer) => {
+                proved.inspect_err(|error| guard.report(peer, error))?
+            }
+            _ = guard.seat() => return Err(io::Error::other("too many callers at once")),
+        };
         let answer = admit(hello);
         connection.send(&Answer::Ok((proof, answer.clone()))).await?;
         answer.map(|()| (connection, hello)).map_err(invalid)
@@ -86,7 +91,7 @@ impl Connection {
     async fn refuse<T>(mut self, reason: &str) -> io::Result<T> {
         let _ = self.send(&Err::<(), _>(reason)).await;
         let _ = self.writer.shutdown().await;
-        let _ = self.reader.fill(4 * MAX_UNPROVED).await;
+        let _ = self.reader.fill(4 * MAX_MESSAGE).await;
         Err(denied(reason))
     }
 }
@@ -179,7 +184,7 @@ impl Reader {
     async fn small_message(&mut self) -> io::Result<bytes::Bytes> {
         let mut header = self.payload(HEADER_SIZE as u64).await?;
         match (header.get_u32() as usize, header.get_u64()) {
-            (size @ ..=MAX_UNPROVED, 0) => self.payload(size as u64).await,
+            (size @ ..=MAX_MESSAGE, 0) => self.payload(size as u64).await,
             _ => Err(invalid(OTHER_PROTOCOL)),
         }
     }

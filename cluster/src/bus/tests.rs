@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+use super::guard::MAX_UNPROVED_CALLERS;
 use super::{Connection, Credentials, Guard, Hello, Secret};
 use crate::topology::Address;
 
@@ -109,4 +110,20 @@ async fn a_handshake_shows_no_secret_and_works_only_once() {
         [accepted, dialled].map(|it| it.unwrap_err().kind()),
         [io::ErrorKind::PermissionDenied; 2]
     );
+}
+
+#[tokio::test]
+async fn silent_callers_are_bounded_and_keep_no_peer_out() {
+    let (guard, (listener, address)) = (std::sync::Arc::new(guard("a", "")), listen().await);
+    let mut silent = vec![];
+    for _ in 0..MAX_UNPROVED_CALLERS {
+        silent.push(TcpStream::connect(("127.0.0.1", address.bus_port)).await.unwrap());
+        let (guard, (stream, peer)) = (guard.clone(), listener.accept().await.unwrap());
+        tokio::spawn(async move { Connection::accept(&guard, stream, peer, |_| Ok(())).await });
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(meet(&guard, &guard, LOCAL).await, (None, true));
+    let closed =
+        tokio::time::timeout(std::time::Duration::from_secs(30), silent[0].read_u8()).await;
+    assert_eq!(closed.unwrap().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }

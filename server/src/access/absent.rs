@@ -2,15 +2,12 @@
 //! and in `rename-command`, where they are accepted and have no effect.
 
 const ABSENT: &str = "\
-    arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset \
-    asking cluster|bumpepoch cluster|count-failure-reports cluster|delslots cluster|delslotsrange \
-    cluster|flushslots cluster|forget cluster|links cluster|reset cluster|saveconfig cluster|setslot \
-    migrate restore-asking \
-    arnext arop arring arscan arseek arset cluster|migration cluster|slot-stats cluster|syncslots \
-    failover hotkeys hotkeys|get hotkeys|help hotkeys|reset hotkeys|start hotkeys|stop module \
-    module|help module|list module|load module|loadex module|unload pfdebug pfselftest psync replconf \
-    replicaof script|debug slaveof sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks \
-    vrandmember vrange vrem vsetattr vsim xcfgset xidmprecord";
+    arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
+    armset arnext arop arring arscan arseek arset cluster|syncslots failover hotkeys hotkeys|get \
+    hotkeys|help hotkeys|reset hotkeys|start hotkeys|stop module module|help module|list \
+    module|load module|loadex module|unload pfdebug pfselftest psync replconf replicaof slaveof \
+    sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem \
+    vsetattr vsim xidmprecord";
 
 /// `name` is in full and in lower case.
 pub fn is_absent(name: &[u8]) -> bool {

@@ -197,12 +197,13 @@ fn junk_on_the_bus_closes_only_its_own_connection() {
     let cluster = Cluster::form(1, 1, &[]);
     let mut client = cluster.nodes[0].client();
     let greeting = |message_size: u32, payload_size: u64, message: &[u8]| {
-        [b"SLOTRAFT\x01", &message_size.to_be_bytes()[..], &payload_size.to_be_bytes(), message]
-            .concat()
+        // The zeros are the caller's random number and its two proofs.
+        let opening = [&b"SLOTRAFT\x02"[..], &[0; 96]].concat();
+        [&opening, &message_size.to_be_bytes()[..], &payload_size.to_be_bytes(), message].concat()
     };
     for node in &cluster.nodes {
         let bus_port = node.port() + 10_000;
-        assert!(knock(bus_port, b"SLOTRAFT\xff").contains("does not speak this version"));
+        assert!(knock(bus_port, b"SLOTRAFT\xff").contains("the version of the bus"));
         knock(bus_port, b"*1\r\n$4\r\nPING\r\n");
         knock(bus_port, &greeting(u32::MAX, 0, b""));
         knock(bus_port, &greeting(4, 0, b"\xff\xff\xff\xff"));

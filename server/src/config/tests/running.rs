@@ -44,7 +44,7 @@ fn a_refused_pair_changes_nothing() {
         ("repl-backlog-size", "1.5mb", "argument must be a memory value"),
         ("save", "1", "Invalid save parameters"),
         ("save", "0 1", "Invalid save parameters"),
-        ("tls-port", "1", "TLS is not supported, so tls-port must be \"0\""),
+        ("rdma-port", "1", "RDMA is not supported, so rdma-port must be \"0\""),
     ] {
         assert_eq!(
             set(&settings, &[("timeout", "9"), ("hz", "9"), (name, value)]).unwrap_err(),

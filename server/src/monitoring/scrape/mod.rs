@@ -29,6 +29,7 @@ const WAIT_BUCKETS: &[f64] =
 const COUNTERS: &[(&str, &str)] = &[
     ("slotraft_connections_total", "Clients accepted."),
     ("slotraft_connections_rejected_total", "Clients refused by maxclients or protected mode."),
+    ("slotraft_denied_peers_total", "Bus connections that failed over credentials."),
     ("slotraft_evicted_clients_total", "Clients closed by maxmemory-clients."),
     ("slotraft_output_limit_disconnections_total", "Clients closed for too much unsent output."),
     ("slotraft_query_limit_disconnections_total", "Clients closed for too much unread input."),
