@@ -5,7 +5,7 @@ use std::sync::Arc;
 use slotraft_proto::request::{OwnedRequest, Parser, ProtocolError, Request};
 
 use crate::access::Renames;
-use crate::command::{self, Args, Command, CommandError};
+use crate::command::{self, Args, Command, CommandError, Handler};
 use crate::keyspace::Location;
 use crate::sentinel;
 
@@ -41,6 +41,12 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// Whether it is about the data and names no key, so that it may look at any slot.
+    pub fn roams(&self) -> bool {
+        self.keys.is_empty()
+            && matches!(self.command.handler, Handler::Data(_) | Handler::ClientData(_))
+    }
+
     #[inline]
     pub fn args(&self) -> Args<'a> {
         Args::new(self.request, self.first_arg)

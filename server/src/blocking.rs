@@ -5,6 +5,7 @@
 //! waiters are served in order whichever workers they are on, and before that client's next command.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ use crate::value::Kind;
 /// The reply to a wait that `CLIENT UNBLOCK` ends with an error.
 pub const UNBLOCKED: CommandError =
     CommandError::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+
+static NEXT_TICKET: AtomicU64 = AtomicU64::new(1);
 
 /// What a command that found nothing waits for.
 pub struct Wait {
@@ -53,6 +56,8 @@ impl Wait {
 }
 
 pub struct Waiter {
+    /// Counts from 1. It is drawn with the keys locked, so it ascends along each key's queue.
+    pub ticket: u64,
     pub call: OwnedCall,
     pub db: usize,
     pub keys: Vec<Box<[u8]>>,
@@ -81,7 +86,8 @@ impl Waiter {
         call.request = request.unwrap_or(call.request);
         let answer = Mutex::new(Some(sender));
         let (db, client) = (client.db, client.handle.clone());
-        (Arc::new(Waiter { call, db, keys, mourns, kind, client, answer }), receiver)
+        let ticket = NEXT_TICKET.fetch_add(1, Relaxed);
+        (Arc::new(Waiter { ticket, call, db, keys, mourns, kind, client, answer }), receiver)
     }
 
     /// Ends the wait without an answer, unless one has been given.
@@ -114,7 +120,10 @@ pub fn serve_waiters(context: Context<'_>, tenure: Option<&Arc<Tenure>>, journal
                 }
                 _ => *answer = None,
             }
-            if answer.is_some() { passed += 1 } else { db.remove_waiter(&waiter) }
+            if answer.is_none() {
+                db.remove_waiter(&waiter);
+            }
+            passed = waiter.ticket;
         }
     }
     journal.posts.author = author;
@@ -131,17 +140,18 @@ fn attempt(
         unreachable!("only a data handler can wait")
     };
     let outcome = handler(db, call.args(), Reply::new(&mut reply, waiter.client.protocol()));
-    let (offset, _) = db.finish(call.request.encoded());
-    match (db.take_wait(), answer.take()) {
-        (Some(Wait { retry_at: None, .. }), sender) => *answer = sender,
-        (None, Some(sender)) => {
-            // A client that has just gone loses its reply, as it would a moment later.
-            let _ = sender.send(Answer {
-                reply: outcome.map(|_| reply),
-                tenure: tenure.clone(),
-                offset,
-            });
+    db.finish_and_answer(call.request.encoded(), |db, offset| {
+        match (db.take_wait(), answer.take()) {
+            (Some(Wait { retry_at: None, .. }), sender) => *answer = sender,
+            (None, Some(sender)) => {
+                // A client that has just gone loses its reply, as it would a moment later.
+                let _ = sender.send(Answer {
+                    reply: outcome.map(|_| reply),
+                    tenure: tenure.clone(),
+                    offset,
+                });
+            }
+            _ => {}
         }
-        _ => {}
-    }
+    });
 }

@@ -104,7 +104,7 @@ impl Server {
                 self.logging.set_level(config.loglevel);
                 self.shard.tune(tuning(config));
                 self.cluster.iter().for_each(|cluster| cluster.prefer(config.preferences()));
-                self.keyspace.hub.share_events(config.cluster_keyspace_events);
+                self.keyspace.hub.configure(config);
                 crate::listener::make_room_for(config.maxclients);
                 Ok(())
             },

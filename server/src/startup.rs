@@ -72,7 +72,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         (Shard::alone(options, tuning(&config), store)?, None)
     };
     tracing::info!("Loaded the data in {} ms", loading.elapsed().as_millis());
-    keyspace.hub.share_events(config.cluster_keyspace_events);
+    keyspace.hub.configure(&config);
     let start_mover =
         |it| migrate::start(it, keyspace.clone(), settings.clone(), stats.new_meter());
     let mover = cluster.as_ref().map(start_mover).transpose()?;

@@ -4,6 +4,7 @@
 //! and its tracking. An invalidation is in the reader's mailbox before the writer gets its reply.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -146,11 +147,16 @@ impl Trackers {
     }
 
     fn broadcast(&self, changed: &BTreeSet<(Key, u64)>, commit: Option<&Commit>) {
-        for (prefix, clients) in self.by_prefix.lock().iter() {
-            let matching = changed.iter().filter(|(key, _)| key.starts_with(prefix));
-            for client in clients.values().take_while(|_| matching.clone().next().is_some()) {
+        let (by_prefix, mut matches) = (self.by_prefix.lock(), BTreeMap::<_, Vec<_>>::new());
+        for change in changed {
+            for prefix in prefixes_of(&change.0, &by_prefix) {
+                matches.entry(prefix).or_default().push(change);
+            }
+        }
+        for (prefix, matching) in matches {
+            for client in by_prefix[prefix].values() {
                 let no_loop = client.tracking.lock().as_ref().is_some_and(|it| it.no_loop);
-                let wanted = matching.clone().filter(|(_, by)| !(no_loop && *by == client.id));
+                let wanted = matching.iter().filter(|(_, by)| !(no_loop && *by == client.id));
                 let mut keys = Vec::from_iter(wanted.map(|(key, _)| key));
                 keys.dedup();
                 if !keys.is_empty() {
@@ -161,12 +167,30 @@ impl Trackers {
     }
 }
 
+/// The names in `map` that `key` starts with. Each step shortens the key and passes a name, so there are
+/// no more steps than it has bytes, however many names there are.
+fn prefixes_of<'a, T>(key: &'a [u8], map: &'a BTreeMap<Key, T>) -> impl Iterator<Item = &'a Key> {
+    let mut bound = Included(key);
+    std::iter::from_fn(move || {
+        loop {
+            let (name, _) = map.range::<[u8], _>((Unbounded, bound)).next_back()?;
+            let shared = name.iter().zip(key).take_while(|(one, other)| one == other).count();
+            if shared == name.len() {
+                bound = Excluded(&key[..shared]);
+                return Some(name);
+            }
+            bound = Included(&key[..shared]);
+        }
+    })
+}
+
 /// RESP2 has no pushes, so there only a subscriber that the client redirects to can be told.
 fn invalidate(client: &Handle, commit: Option<&Commit>, keys: impl FnOnce(Reply<'_>) -> Replied) {
     let mut tracking = client.tracking.lock();
     let Some(Tracking { redirect, is_broken, .. }) = &mut *tracking else { return };
     let target = redirect.as_deref().unwrap_or(client);
-    if redirect.is_some() && target.mailbox.closed().is_some() {
+    if redirect.is_some() && (target.mailbox.closed().is_some() || target.profile.lock().is_leaving)
+    {
         *is_broken = true;
         if client.protocol() == Protocol::Resp3 {
             client.push(commit, |items| {
@@ -180,5 +204,20 @@ fn invalidate(client: &Handle, commit: Option<&Commit>, keys: impl FnOnce(Reply<
             items.item().bulk("message");
             keys(items.field(CHANNEL));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_for_prefixes_agrees_with_trying_each() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut word = || Key::from_iter((0..rng.usize(..6)).map(|_| rng.u8(..3)));
+        for size in 0..200 {
+            let (map, key) = (BTreeMap::from_iter((0..size).map(|_| (word(), ()))), word());
+            assert!(prefixes_of(&key, &map).eq(map.keys().rev().filter(|it| key.starts_with(it))));
+        }
     }
 }

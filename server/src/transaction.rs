@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::batch::OwnedCall;
-use crate::command::{Flag, Handler};
+use crate::command::Flag;
 use crate::keyspace::{Db, Keyspace, Location};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Transaction {
 impl Transaction {
     pub fn push(&mut self, call: OwnedCall) {
         self.keys.extend(&call.keys);
-        self.roams |= call.keys.is_empty() && matches!(call.command.handler, Handler::Data(_));
+        self.roams |= call.borrow().roams();
         self.writes |= call.command.has(Flag::Write);
         self.size += call.request.borrow().encoded().len();
         self.calls.push(call);

@@ -40,7 +40,7 @@ fn fields_expire_without_being_looked_up() {
         run(&mut client, "HSETEX whole PX 60 FIELDS 1 a v");
         run(&mut client, "HSETEX later EX 1000 FIELDS 2 a v b v; HPEXPIRE later 1 FIELDS 1 b");
         wait_until("they expire", || info(&mut client, "expired_subkeys") == "302");
-        assert_eq!(info(&mut client, "db0"), "keys=2,expires=0,subexpiry=1");
+        assert_eq!(info(&mut client, "db0"), "keys=2,expires=0,avg_ttl=0,subexpiry=1");
 
         // Were an expiry not logged, replay would count on from the old value.
         run(&mut client, "HINCRBY part 7 1");

@@ -43,6 +43,8 @@ pub struct Profile {
     pub db: usize,
     pub accepts_lag: bool,
     pub is_monitor: bool,
+    /// Its connection only sends what is left, and then closes.
+    pub is_leaving: bool,
     pub no_evict: bool,
     pub no_touch: bool,
     /// The number and size of its transaction's commands.
@@ -191,6 +193,9 @@ impl Handle {
         let redirect = self.tracking.lock().as_ref().map_or(-1, Tracking::redirect_id);
         let (read, written) = (traffic.read.load(Relaxed), traffic.written.load(Relaxed));
         let (unconsumed, resp) = (traffic.unconsumed.load(Relaxed), self.protocol().version());
+        // Arguments are parsed in place, and replies have one buffer and no list.
+        let buffered = traffic.unsent.load(Relaxed);
+        let free = traffic.buffers.load(Relaxed).saturating_sub(unconsumed + buffered);
         let user = String::from_utf8_lossy(&self.identity.user_name()).into_owned();
         let profile = self.profile.lock();
         let Profile { labels: Labels { name, library, library_version }, .. } = &*profile;
@@ -200,7 +205,8 @@ impl Handle {
         format!(
             "id={id} addr={peer} laddr={local} name={name} age={age} idle={idle} flags={flags} \
              db={db} sub={channels} psub={patterns} ssub={shards} multi={queued} watch={watched} \
-             qbuf={unconsumed} multi-mem={queued_size} omem={unsent} tot-mem={memory} \
+             qbuf={unconsumed} qbuf-free={free} argv-mem=0 multi-mem={queued_size} obl={buffered} \
+             oll=0 omem={unsent} tot-mem={memory} \
              cmd={command} user={user} redir={redirect} resp={resp} lib-name={library} \
              lib-ver={library_version} tot-net-in={read} tot-net-out={written} tot-cmds={commands}\n"
         )

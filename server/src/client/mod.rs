@@ -154,6 +154,7 @@ impl Client {
         profile.db = self.db;
         profile.accepts_lag = self.accepts_lag;
         profile.no_touch = self.no_touch;
+        profile.is_leaving = self.closing;
         profile.queued = self.transaction.as_ref().map(|it| (it.calls.len(), it.size));
         profile.watched = self.watches.as_ref().map_or(0, Watches::count);
         profile.last_command = self.last_command;

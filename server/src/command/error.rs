@@ -64,7 +64,9 @@ impl CommandError {
 
     /// Its first word, such as `ERR`.
     pub fn code(&self) -> &str {
-        self.0.split_once(' ').map_or("ERR", |(code, _)| code)
+        // A script can make up a code of any length, and the statistics keep it.
+        let code = self.0.split_once(' ').map(|(code, _)| code);
+        code.filter(|code| code.len() < 32).unwrap_or("ERR")
     }
 
     /// Whether it says that its command was not run at all.

@@ -47,6 +47,8 @@ pub(super) enum Stop {
     Failed(CommandError),
     /// Its slot is locked for longer than a worker should wait.
     Contended,
+    /// The client has been sent something that belongs ahead of the reply.
+    MailFirst,
     /// `CLIENT PAUSE`.
     Paused,
     /// This node may not serve the slot, or for a keyless command any slot, right now.
@@ -128,6 +130,9 @@ impl<'a> Round<'a> {
                 })
             }
             Handler::Waiting(_) => {
+                if call.command.has(Flag::DenyOom) {
+                    self.check_memory(client, call)?;
+                }
                 if !call.keys.is_empty() {
                     self.check_route(client, call)?;
                 }

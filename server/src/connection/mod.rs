@@ -184,6 +184,7 @@ impl Connection {
             Halt::Stopped(Stop::Contended) => {
                 return self.wire.flushing(tokio::time::sleep(CONTENDED_PAUSE)).await;
             }
+            Halt::Stopped(Stop::MailFirst) => return self.wire.collect_mail(),
             Halt::Stopped(Stop::Paused) => return self.wait_out_pause().await,
             Halt::Stopped(Stop::Unavailable(slot)) => match self.redirect(slot).await? {
                 None => return Ok(()),

@@ -42,14 +42,22 @@ impl Round<'_> {
 
     #[cold]
     fn make_room_for(&mut self, client: &Client, call: &Call<'_>) -> Result<(), Stop> {
-        if !call.command.has(Flag::DenyOom) {
+        let mailbox = &client.handle.mailbox;
+        let had_mail = mailbox.has_news();
+        let is_refused = if call.command.has(Flag::DenyOom) {
+            self.make_room(call.request.encoded().len())?
+        } else {
             // It adds nothing, so it does not join in a long eviction, and waits for none.
             if !self.server.keyspace.eviction.is_behind() {
                 let _ = self.make_room(0);
             }
-            return Ok(());
-        } else if !self.make_room(call.request.encoded().len())? {
-            return Ok(());
+            false
+        };
+        if !is_refused {
+            // The evictions came before this command, and so do their invalidations.
+            let is_told =
+                self.server.keyspace.hub.trackers.in_use() && !had_mail && mailbox.has_news();
+            return if is_told { Err(Stop::MailFirst) } else { Ok(()) };
         }
         // A key that is another node's is redirected, however full this one is.
         self.check_route(client, call)?;

@@ -83,9 +83,8 @@ impl Connection {
                     {
                         (*next, watch.unnoted) = (*next + 1, watch.unnoted + 1);
                         continue;
-                    } else if self.resumed.is_none() {
-                        watch.note(client, &call, &outcome, config);
                     }
+                    watch.note(client, &call, &outcome, self.resumed.is_some(), config);
                     outcome
                 }
                 Err(error) => Err(Stop::Failed(error.clone())),
@@ -137,6 +136,7 @@ impl Stopwatch {
         client: &mut Client,
         call: &Call<'_>,
         outcome: &Result<(), Stop>,
+        is_resumed: bool,
         config: &Config,
     ) {
         client.last_command = Some(call.command);
@@ -147,10 +147,12 @@ impl Stopwatch {
             Err(Stop::Waits(deferred)) => deferred.frame.is_some(),
             Err(_) => false,
         };
-        if has_run {
+        if has_run && !is_resumed {
             client.show_monitors(call, Source::Client);
         }
-        if let count @ 1.. = std::mem::take(&mut self.unnoted) + u32::from(has_run) {
+        // A command that blocks is noted when its wait ends.
+        let has_ended = has_run && !matches!(outcome, Err(Stop::Blocks(_)));
+        if let count @ 1.. = std::mem::take(&mut self.unnoted) + u32::from(has_ended) {
             self.since = client.note_ran(call, count, self.since, config);
         }
     }

@@ -130,11 +130,16 @@ impl Connection {
         let answered =
             unless_closed(&mut self.wire, self.config.0.client_query_buffer_limit, answered)
                 .await?;
+        let is_over = unblocked.is_some() || deadline.is_some_and(|it| Instant::now() >= it);
+        if answered.is_some() || is_over {
+            let call = waiter.call.borrow();
+            self.client.note_ran(&call, 1, std::time::Instant::now(), &self.config.0);
+        }
         let Some(Answer { reply, tenure, offset }) = answered else {
             drop(queued);
             if unblocked == Some(Unblock::Error) {
                 return Ok(Some(Err(UNBLOCKED)));
-            } else if unblocked.is_some() || deadline.is_some_and(|it| Instant::now() >= it) {
+            } else if is_over {
                 self.answer(&timeout_reply);
                 return Ok(Some(Ok(())));
             }
@@ -144,7 +149,10 @@ impl Connection {
         };
         // Whoever answered has taken it out of its queues.
         std::mem::forget(queued);
+        // What the command has invalidated follows its reply.
+        self.wire.takes_mail = false;
         self.wire.switch_to(tenure).await?;
+        self.wire.takes_mail = true;
         self.wire.hold(self.wire.output.len(), offset);
         self.client.last_write = self.client.last_write.max(offset);
         Ok(Some(reply.map(|reply| self.answer(&reply))))

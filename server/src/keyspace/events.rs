@@ -132,14 +132,18 @@ impl Db<'_> {
     #[cold]
     fn publish(&mut self, event: Event, key: &[u8], fields: &[&[u8]]) {
         let flags = self.config().notify_keyspace_events;
-        let Some((_, name)) = event.class_and_name().filter(|&(class, _)| flags.has(class)) else {
+        let Some((_, name)) = event
+            .class_and_name()
+            .filter(|&(class, _)| flags.has(class) && self.keyspace.hub.wants_events())
+        else {
             return;
         };
         let (name, mut digits) = (name.as_bytes(), itoa::Buffer::new());
         let index = digits.format(self.index).as_bytes();
+        let limit = self.config().client_query_buffer_limit;
         let mut post = |family: &str, subject: &[u8], message: &[u8]| {
-            let channel = [b"__", family.as_bytes(), b"@", index, b"__:", subject].concat();
-            self.journal.posts.push_event(&channel, message);
+            let channel = [b"__", family.as_bytes(), b"@", index, b"__:", subject];
+            self.journal.posts.push_event(&channel, message, limit)
         };
         if flags.has('K') {
             post("keyspace", key, name);
@@ -159,7 +163,9 @@ impl Db<'_> {
         // A subscriber could not tell where such a key ends.
         if flags.has('I') && !key.contains(&b'\n') {
             for field in fields {
-                post("subkeyspaceitem", &[key, field].join(&b'\n'), name);
+                if !post("subkeyspaceitem", &[key, field].join(&b'\n'), name) {
+                    break;
+                }
             }
         }
         if flags.has('V') {

@@ -45,6 +45,7 @@ pub use events::Event;
 pub use eviction::{EVICTED_KEYS, MILLIS_OVER_LIMIT, Room, evict_excess, make_room, uncounted};
 pub use expiry::expire_due_keys;
 pub use journal::Journal;
+pub use observers::observed_keys;
 pub use shelf::{Shelf, SlotData, Timer};
 
 /// How long a worker waits for a lock before it parks the connection and serves others.
@@ -105,6 +106,7 @@ pub enum Locks<'a> {
 pub struct Census {
     pub keys: usize,
     pub with_deadline: usize,
+    pub deadline_sum: u128,
     pub with_field_deadlines: usize,
 }
 
@@ -196,6 +198,7 @@ impl Keyspace {
                 let census = census.entry(db).or_default();
                 census.keys += shelf.table.len();
                 census.with_deadline += shelf.count(Timer::Key);
+                census.deadline_sum += shelf.deadline_sum();
                 census.with_field_deadlines += shelf.count(Timer::Fields);
             }
         }

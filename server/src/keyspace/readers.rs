@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use slotraft_cluster::Offset;
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
 use super::db::Found;
@@ -91,6 +92,17 @@ impl Db<'_> {
         }
         if trackers.broadcasts() {
             invalidations.get_or_insert_default().changed.insert((key.into(), by));
+        }
+    }
+
+    /// As [`Self::finish`], but invalidations follow whatever `answer` sends, given the reply's offset.
+    pub fn finish_and_answer(&mut self, request: &[u8], answer: impl FnOnce(&mut Self, Offset)) {
+        let invalidations = self.journal.posts.invalidations.take();
+        let (offset, _) = self.finish(request);
+        answer(self, offset);
+        if invalidations.is_some() {
+            self.journal.posts.invalidations = invalidations;
+            self.finish(b"");
         }
     }
 

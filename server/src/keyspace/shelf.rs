@@ -1,7 +1,5 @@
 //! What one slot holds, and its part of one database: a shelf.
 
-use std::collections::BTreeMap;
-
 use slotraft_cluster::moves::Door;
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::time::UnixMillis;
@@ -21,8 +19,8 @@ pub struct SlotData {
     /// A reply that shows this slot waits until the log is committed up to here.
     pub last_write: Offset,
     first: Shelf,
-    /// The shelves of databases 1 and up, that have been used.
-    others: BTreeMap<usize, Shelf>,
+    /// The shelves of databases 1 and up that have been used, in order. There is seldom more than one.
+    others: Vec<(usize, Shelf)>,
     /// An entry with the other parity has yet to be saved by the running snapshot.
     pub parity: bool,
     /// Whether the running snapshot has yet to finish this slot.
@@ -51,18 +49,43 @@ pub enum Timer {
 impl SlotData {
     #[inline]
     pub fn shelf(&self, db: usize) -> Option<&Shelf> {
-        if db == 0 { Some(&self.first) } else { self.others.get(&db) }
+        if db == 0 {
+            Some(&self.first)
+        } else {
+            self.other(db).ok().map(|place| &self.others[place].1)
+        }
     }
 
     #[inline]
     pub fn shelf_mut(&mut self, db: usize) -> &mut Shelf {
-        if db == 0 { &mut self.first } else { self.others.entry(db).or_default() }
+        if db == 0 {
+            return &mut self.first;
+        }
+        let place = self.other(db).unwrap_or_else(|place| {
+            self.others.reserve_exact(1);
+            self.others.insert(place, (db, Shelf::default()));
+            place
+        });
+        &mut self.others[place].1
+    }
+
+    fn other(&self, db: usize) -> Result<usize, usize> {
+        self.others.binary_search_by_key(&db, |(db, _)| *db)
+    }
+
+    /// Frees what emptied shelves keep for their next key. Over all slots, that is megabytes.
+    pub(super) fn shed_empty_shelves(&mut self) {
+        if self.first.table.is_empty() {
+            self.first = Shelf::default();
+        }
+        self.others.retain(|(_, shelf)| !shelf.table.is_empty());
+        self.others.shrink_to_fit();
     }
 
     /// The shelves in use, with their databases.
     pub fn shelves(&self) -> impl Iterator<Item = (usize, &Shelf)> {
         let all =
-            std::iter::once((0, &self.first)).chain(self.others.iter().map(|(&db, it)| (db, it)));
+            std::iter::once((0, &self.first)).chain(self.others.iter().map(|(db, it)| (*db, it)));
         all.filter(|(_, shelf)| !shelf.table.is_empty())
     }
 
@@ -84,6 +107,10 @@ impl Shelf {
     /// How many keys have such a deadline.
     pub fn count(&self, timer: Timer) -> usize {
         self.index(timer).map_or(0, Deadlines::len)
+    }
+
+    pub fn deadline_sum(&self) -> u128 {
+        self.index(Timer::Key).map_or(0, Deadlines::sum)
     }
 
     /// Visits about `count` keys from anywhere or, if `volatile`, as many that have a deadline.

@@ -184,6 +184,7 @@ impl Db<'_> {
                     false => garbage.push(shelf),
                 }
             }
+            data.shed_empty_shelves();
         });
         keyspace.reclaimer.free(garbage);
         self.invalidate_all();

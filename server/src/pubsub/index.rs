@@ -55,6 +55,10 @@ impl<T> Index<T> {
         subscribers.is_empty() && topics.remove(name).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
     pub fn names_of(&self, id: u64, kind: Kind) -> Vec<Name> {
         self.names.get(&id).into_iter().flat_map(|names| &names[kind as usize]).cloned().collect()
     }

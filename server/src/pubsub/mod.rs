@@ -8,14 +8,15 @@ mod index;
 mod posts;
 mod relay;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use slotraft_proto::reply::Items;
+use slotraft_proto::reply::{Items, Reply};
 use slotraft_proto::slot::{Slot, SlotSet};
 
-use crate::client::{Commit, Handle};
+use crate::client::{Closed, Commit, Handle};
+use crate::config::{ClientClass, Config};
 use crate::tracking::Trackers;
 use index::{Index, Name};
 use relay::Relay;
@@ -33,6 +34,8 @@ pub struct Hub {
     /// Unset on a lone server.
     relay: OnceLock<Relay>,
     shares_events: AtomicBool,
+    /// The hard output limit of subscribers, or 0.
+    max_unread: AtomicUsize,
     pub trackers: Trackers,
 }
 
@@ -70,9 +73,15 @@ pub fn confirmed_count(client: &Handle, kind: Kind) -> usize {
 }
 
 impl Hub {
-    /// Sets `cluster-keyspace-events`.
-    pub fn share_events(&self, shares: bool) {
-        self.shares_events.store(shares, Relaxed);
+    pub fn configure(&self, config: &Config) {
+        let hard = config.client_output_buffer_limit.of(ClientClass::PubSub).hard;
+        self.shares_events.store(config.cluster_keyspace_events, Relaxed);
+        self.max_unread.store(hard, Relaxed);
+    }
+
+    /// Whether a keyspace event could reach anyone.
+    pub fn wants_events(&self) -> bool {
+        self.shares_events.load(Relaxed) || !self.subscribers().is_empty()
     }
 
     pub fn subscribers(&self) -> RwLockReadGuard<'_, Subscribers> {
@@ -175,18 +184,23 @@ impl Hub {
         messages: impl Iterator<Item = (Kind, &'a [u8], &'a [u8])>,
         commit: Option<&Commit>,
     ) {
-        let subscribers = self.subscribers();
+        let (subscribers, max_unread) = (self.subscribers(), self.max_unread.load(Relaxed));
         for (kind, channel, message) in messages {
             for (pattern, group) in subscribers.audience(kind, channel) {
                 for client in group.values() {
-                    client.push(commit, |items| {
+                    let fill = |items: &mut Items<'_>| {
                         match pattern {
                             Some(pattern) => items.field("pmessage").bulk(pattern),
                             None if kind == Kind::Shard => items.item().bulk("smessage"),
                             None => items.item().bulk("message"),
                         };
                         items.field(channel).bulk(message);
-                    });
+                    };
+                    let write = |out: &mut _| _ = Reply::new(out, client.protocol()).push(fill);
+                    // Its own task cannot see to that while it shares a worker with the publisher.
+                    if (1..=client.mailbox.send(commit, write)).contains(&max_unread) {
+                        client.mailbox.close(Closed::Overflow);
+                    }
                 }
             }
         }

@@ -19,6 +19,7 @@ pub struct Posts {
     /// Each with the ends of its channel and its message in `bytes`.
     entries: Vec<(Post, usize, usize)>,
     bytes: Vec<u8>,
+    has_dropped: bool,
     pub invalidations: Option<Box<Invalidations>>,
     /// The client whose commands these are, or 0.
     pub author: u64,
@@ -40,8 +41,21 @@ impl Posts {
         self.entries.push((post, channel_end, self.bytes.len()));
     }
 
-    pub fn push_event(&mut self, channel: &[u8], message: &[u8]) {
-        self.push(Post::KeyspaceEvent, channel, message);
+    /// Returns false if the event is dropped, since the posts already take `limit` bytes. A small
+    /// request can raise events without end: a script's, or those that repeat a key for each field.
+    pub fn push_event(&mut self, channel: &[&[u8]], message: &[u8], limit: usize) -> bool {
+        if self.bytes.len() + size_of_val(&self.entries[..]) >= limit {
+            if !std::mem::replace(&mut self.has_dropped, true) {
+                tracing::warn!(
+                    "Dropping a command's keyspace events beyond client-query-buffer-limit"
+                );
+            }
+            return false;
+        }
+        // An entry notes only where its channel ends.
+        channel.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.push(Post::KeyspaceEvent, b"", message);
+        true
     }
 
     /// Moves the messages of `other` behind these.
@@ -65,6 +79,7 @@ impl Posts {
     }
 
     pub(super) fn clear_messages(&mut self) {
+        self.has_dropped = false;
         self.entries.clear();
         self.entries.shrink_to(KEPT_CAPACITY / size_of::<(Post, usize, usize)>());
         self.bytes.clear();

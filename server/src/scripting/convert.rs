@@ -3,7 +3,7 @@
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::reply::{Protocol, Reply};
 
-use super::lua::{Key, Lua, MAX_NESTING, Type};
+use super::lua::{Key, Lua, MAX_NESTING, Type, VALUE_WORK};
 
 /// Stack that one level of nesting needs.
 const LEVEL_ROOM: i32 = 8;
@@ -56,6 +56,12 @@ pub fn push_reply<'r>(lua: Lua<'_>, input: &'r [u8]) -> &'r [u8] {
             wrap(lua, if kind == b'+' { Key::Ok } else { Key::Err });
         }
         b'*' | b'%' | b'~' => rest = push_aggregate(lua, kind, number() as i32, rest),
+        // An attribute comes ahead of the reply, and scripts do not see it.
+        b'|' => {
+            rest = push_aggregate(lua, b'%', number() as i32, rest);
+            lua.pop(1);
+            rest = push_reply(lua, rest);
+        }
         b'#' => lua.push_boolean(line == b"t"),
         b',' => {
             let text = str::from_utf8(line).unwrap_or_default();
@@ -152,6 +158,7 @@ impl<'a> ResultWriter<'a> {
         lua.pop(1);
         // Tables that share tables can be small, and yet have no end when written out.
         lua.afford(self.out.len() - self.start);
+        lua.charge(VALUE_WORK);
     }
 
     /// Writes the table on top. It may leave more values above it.
@@ -237,8 +244,15 @@ impl<'a> ResultWriter<'a> {
         while lua.next(-2) {
             lua.copy(-2);
             self.write();
-            if is_map { self.write() } else { lua.pop(1) }
+            if is_map {
+                self.write()
+            } else {
+                lua.pop(1)
+            }
+            count -= 1;
         }
+        // The collector may have taken entries of a weak table since they were counted.
+        (0..count << u8::from(is_map)).for_each(|_| _ = self.reply().null());
     }
 
     /// An array ends before its first nil.

@@ -349,6 +349,8 @@ impl Program {
         let (name, session) = (&self.routine.name, self.code.state.unlimited().session());
         CommandError::new(match session.line.take() {
             Some(line) => format!("{text} script: {name}, on {line}."),
+            // It had returned, and its result was being written.
+            None if session.halted.get() => format!("{text} script: {name}."),
             None if text == NO_MEMORY => {
                 format!("ERR Error running script {name}, {text} within lua-memory-limit")
             }

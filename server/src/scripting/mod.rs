@@ -22,12 +22,17 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use sha1::{Digest as _, Sha1};
 
+use crate::command::CommandError;
+
 pub use cache::{Cache, EVICTED_SCRIPTS, NO_SCRIPT};
 pub use flags::{Flags, ScriptFlag, library_name};
 pub use interpreter::{Program, check_script, memory_in_use};
 pub use libraries::{Libraries, Library, Patience};
 pub use session::{BadCall, Host};
 pub use slow::{SlowScripts, Supervisor};
+
+pub const NOT_FROM_SCRIPT: CommandError =
+    CommandError::fixed("ERR This Redis command is not allowed from script");
 
 /// A script's name: the SHA-1 of its source, in lower-case hexadecimal.
 pub type Digest = [u8; 40];
@@ -42,6 +47,8 @@ pub fn digest(source: &[u8]) -> Digest {
 pub struct Scripts {
     pub cache: Cache,
     pub slow: SlowScripts,
+    /// `DEBUG SET-DISABLE-DENY-SCRIPTS`.
+    pub may_debug: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

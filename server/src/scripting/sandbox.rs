@@ -24,8 +24,8 @@ pub fn build(lua: Lua<'_>, kind: Kind) {
         lua.push_nil();
         lua.set_field(name);
     }
-    guard_raw_access(lua);
     stdlib::open(lua);
+    guard_raw_access(lua);
     redis::open(lua, kind);
     seal_libraries(lua);
     alias_redis(lua);

@@ -58,11 +58,17 @@ pub struct Deadlines {
     /// None is empty.
     chunks: VecDeque<Vec<Item>>,
     len: usize,
+    sum: u128,
 }
 
 impl Deadlines {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Of all the deadlines, in milliseconds.
+    pub fn sum(&self) -> u128 {
+        self.sum
     }
 
     pub fn earliest(&self) -> Option<UnixMillis> {
@@ -125,6 +131,7 @@ impl Deadlines {
 
     fn insert(&mut self, item: Item) {
         self.len += 1;
+        self.sum += item.deadline().0 as u128;
         let number = self.chunk_for(item);
         let Some(chunk) = self.chunks.get_mut(number) else {
             self.chunks.reserve_exact(1);
@@ -156,6 +163,7 @@ impl Deadlines {
         let chunk = &mut self.chunks[number];
         chunk.remove(chunk.binary_search(&item).expect("every deadline is indexed"));
         self.len -= 1;
+        self.sum -= item.deadline().0 as u128;
         if chunk.is_empty() {
             self.chunks.remove(number);
         } else if chunk.len() * 3 < chunk.capacity() {

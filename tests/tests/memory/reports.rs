@@ -56,3 +56,41 @@ fn redis_cli_finds_the_largest_and_the_hottest_key() {
         assert!(String::from_utf8_lossy(&output.stdout).contains(finding), "{output:?}");
     }
 }
+
+#[test]
+fn info_gives_the_mean_time_to_live() {
+    let server = Server::start(&[]);
+    let mut client = server.client();
+    for (key, seconds) in [("a", "1000"), ("b", "9000"), ("b", "3000"), ("c", "50000")] {
+        client.call(&["SET", key, "v", "EX", seconds]).unwrap();
+    }
+    client.call(&["PERSIST", "c"]).unwrap();
+    let info = client.call(&["INFO", "keyspace"]).unwrap();
+    let mean = info.field("db0").unwrap().split(['=', ',']).nth(5).unwrap();
+    assert!((1_900_000..=2_000_000).contains(&mean.parse().unwrap()), "{info}");
+}
+
+#[test]
+fn a_database_other_than_the_first_gives_its_memory_back() {
+    let flags = [
+        "--appendonly",
+        "no",
+        "--enable-debug-command",
+        "yes",
+        "--maxmemory-policy",
+        "allkeys-lru",
+    ];
+    let server = Server::start(&flags);
+    let mut client = server.client();
+    client.call(&["SELECT", "9"]).unwrap();
+    let used = || -> usize {
+        let info = server.client().call(&["INFO", "memory"]).unwrap();
+        info.field("used_memory").unwrap().parse().unwrap()
+    };
+    let before = used();
+    for emptying in [&["FLUSHALL"][..], &["CONFIG", "SET", "maxmemory", "1"]] {
+        assert!(client.call(&["DEBUG", "POPULATE", "30000"]).unwrap().is_ok());
+        assert!(client.call(emptying).unwrap().is_ok());
+        slotraft_tests::wait_until("it is free", || used() < before + (500 << 10));
+    }
+}

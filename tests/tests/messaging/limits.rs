@@ -71,3 +71,33 @@ fn readers_are_told_of_the_keys_that_tracking_has_no_room_for() {
     }
     assert_eq!(info(&server, "tracking_total_keys"), 10);
 }
+
+#[test]
+fn the_events_of_one_command_are_bounded_and_cost_nothing_without_a_subscriber() {
+    let flags = ["--notify-keyspace-events", "Ih", "--client-query-buffer-limit", "1mb"];
+    let server = Server::start(&flags);
+    let (mut writer, key) = (server.client(), "k".repeat(100_000));
+    let fields = Vec::from_iter((0..2000).map(|number| number.to_string()));
+    let pairs = fields.iter().flat_map(|field| [field.as_str(), "v"]);
+    let command = Vec::from_iter(["HSET", &key].into_iter().chain(pairs));
+    writer.call(&command).unwrap();
+    assert!(!server.log().contains("Dropping"));
+
+    let mut listener =
+        subscriber(&server, &["SUBSCRIBE", &format!("__subkeyspaceitem@0__:{key}\n0")]);
+    writer.call(&command).unwrap();
+    assert_eq!(payload(&mut listener), "hset");
+    wait_until("the loss is reported", || server.log().contains("Dropping"));
+    assert!(info(&server, "used_memory_peak") < 100 << 20);
+}
+
+#[test]
+fn the_output_limit_holds_while_a_subscribers_worker_is_publishing() {
+    let server =
+        Server::start(&["--io-threads", "1", "--client-output-buffer-limit", "pubsub 1mb 0 0"]);
+    let _listeners = Vec::from_iter((0..20).map(|_| subscriber(&server, &["SUBSCRIBE", "news"])));
+    let script = "for i = 1, 100 do redis.call('publish', 'news', ARGV[1]) end";
+    server.client().call(&["EVAL", script, "0", &"x".repeat(100_000)]).unwrap();
+    wait_until("all are dropped", || info(&server, OUTPUT_LIMITED) == 20);
+    assert!(info(&server, "used_memory_peak") < 150 << 20);
+}

@@ -142,3 +142,62 @@ fn every_command_of_a_pipeline_is_counted_once() {
         assert!(is_right, "{command}: {line}");
     }
 }
+
+#[test]
+fn a_redirect_is_broken_once_its_target_has_said_goodbye() {
+    let server = Server::start(WORKERS);
+    let (mut reader, mut writer) = (subscriber(&server, &["HELLO", "3"]), server.client());
+    for _ in 0..50 {
+        let mut target = server.client();
+        reader.call(&["CLIENT", "TRACKING", "on", "REDIRECT", &id_of(&mut target)]).unwrap();
+        reader.call(&["GET", "k"]).unwrap();
+        target.call(&["QUIT"]).unwrap();
+        writer.call(&["SET", "k", "v"]).unwrap();
+        assert!(reader.receive().unwrap().to_string().contains("tracking-redir-broken"));
+    }
+}
+
+#[test]
+fn an_eviction_is_told_ahead_of_the_reply_to_the_command_that_made_it() {
+    let flags = ["--maxmemory-policy", "volatile-random"];
+    let server = Server::start(&flags);
+    let mut client = subscriber(&server, &["HELLO", "3"]);
+    client.call(&["CLIENT", "TRACKING", "on"]).unwrap();
+    // The expiry thread may make the eviction first, and then the order is left to chance.
+    wait_until("the command makes the eviction", || {
+        client.call(&["SET", "k", "v", "EX", "1000"]).unwrap();
+        client.call(&["GET", "k"]).unwrap();
+        let pipeline = [&["CONFIG", "SET", "maxmemory", "1"][..], &["PING"], &["GET", "other"]];
+        client.send_raw(&pipeline.map(encode).concat()).unwrap();
+        let replies = [(); 4].map(|()| client.receive().unwrap().to_string());
+        client.call(&["CONFIG", "SET", "maxmemory", "0"]).unwrap();
+        replies == ["OK", "PONG", r#"(push) ["invalidate", ["k"]]"#, "(nil)"]
+    });
+}
+
+/// Others that are ahead of it in the queue are released while the key is being offered.
+#[test]
+fn a_waiter_is_served_whoever_leaves_the_queue_meanwhile() {
+    let server = Server::start(WORKERS);
+    let (mut writer, mut reader) = (server.client(), server.client());
+    let mut others = Vec::from_iter((0..40).map(|_| server.client()));
+    let ids = Vec::from_iter(others.iter_mut().map(id_of));
+    let release = Vec::from_iter(ids.iter().flat_map(|id| encode(&["CLIENT", "UNBLOCK", id])));
+    let mut operator = server.client();
+    let wait_for = |count| wait_until("they wait", || info(&server, "blocked_clients") == count);
+    for _ in 0..10 {
+        let distant = ["XREAD", "BLOCK", "0", "STREAMS", "s", "99999999999999-0"];
+        others.iter_mut().for_each(|other| other.send(&distant).unwrap());
+        wait_for(40);
+        reader.send(&["XREAD", "BLOCK", "0", "STREAMS", "s", "$"]).unwrap();
+        wait_for(41);
+        writer.send(&["XADD", "s", "*", "f", "v"]).unwrap();
+        operator.send_raw(&release).unwrap();
+        assert!(!reader.receive().unwrap().is_null());
+        writer.receive().unwrap();
+        for other in &mut others {
+            assert!(other.receive().unwrap().is_null());
+            operator.receive().unwrap();
+        }
+    }
+}

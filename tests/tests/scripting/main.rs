@@ -3,6 +3,7 @@
 mod atomicity;
 mod cluster;
 mod copies;
+mod every_command;
 mod limits;
 mod observed;
 mod random;

@@ -4,6 +4,11 @@ use super::*;
 
 const QUICKLY_BUSY: [&str; 4] = ["--busy-reply-threshold", "20", "--io-threads", "1"];
 
+/// Makes a table of 30 entries whose length is 2^29.
+const SPARSE: &str = "local function sparse() local keys = '' \
+    for i = 0, 29 do keys = keys .. '[' .. 2^i .. '] = 1, ' end \
+    return loadstring('return {' .. keys .. '}')() end";
+
 #[test]
 fn every_kind_of_loop_can_be_killed_with_one_worker() {
     let server = Server::start(&QUICKLY_BUSY);
@@ -19,8 +24,15 @@ fn every_kind_of_loop_can_be_killed_with_one_worker() {
         "table.sort({1, 2, 3}, spin)",
         "return ('a'):rep(200):find(('a*'):rep(30) .. 'b')",
         "load(os.clock)",
+        "table.insert({}, -2^31, 1)",
+        "while true do table.remove(sparse(), 1) end",
+        "table.sort(sparse(), rawequal)",
+        "table.foreachi(sparse(), math.randomseed)",
+        "cjson.encode_sparse_array(false, 0) cjson.encode({[2^31 - 1] = 1})",
+        "while true do (''):rep(2^31 - 1) end",
+        "local t = {} for i = 1, 40 do t = {t, t} end return t",
     ] {
-        let script = format!("local function spin() while true do end end {body}");
+        let script = format!("local function spin() while true do end end {SPARSE} {body}");
         runner.send(&["EVAL", &script, "1", "k"]).unwrap();
         wait_until_busy(&mut other);
         refused(&mut other, &["FUNCTION", "KILL"], "SCRIPT KILL");
@@ -52,6 +64,17 @@ fn a_function_is_shown_and_killed_and_transactions_are_refused_meanwhile() {
         runner.receive().unwrap().error().unwrap().contains("script: spin, on @user_function:2")
     );
     assert_eq!(run(&mut queued, &["ECHO", "not queued"]), Value::bulk("not queued"));
+}
+
+#[test]
+fn a_script_of_a_few_slow_commands_can_be_killed() {
+    let server = Server::start(&[&QUICKLY_BUSY[..], &["--enable-debug-command", "yes"]].concat());
+    let (mut runner, mut other) = (server.client(), server.client());
+    run(&mut runner, &["DEBUG", "SET-DISABLE-DENY-SCRIPTS", "1"]);
+    runner.send(&["EVAL", "for i = 1, 100 do redis.call('debug', 'sleep', 0.2) end", "0"]).unwrap();
+    wait_until_busy(&mut other);
+    run(&mut other, &["SCRIPT", "KILL"]);
+    assert!(runner.receive().unwrap().error().unwrap().starts_with("ERR Script killed"));
 }
 
 /// A watcher that leaves must lock its key's slot, which the script holds.

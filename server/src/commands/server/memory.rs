@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use slotraft_proto::slot::Slot;
 use tikv_jemalloc_ctl::stats_print::{Options, stats_print};
 
-use super::off_worker;
+use super::{off_worker, unless_scripted};
 use crate::client::Client;
 use crate::command::*;
 use crate::keyspace::{Db, uncounted};
 use crate::memory::{self, Excess, Figures};
+use crate::scripting::NOT_FROM_SCRIPT;
 use crate::server::Server;
 
 const DEFAULT_SAMPLES: usize = 5;
@@ -87,8 +88,13 @@ impl Breakdown {
                 (*sums, keys) = ((sums.0 + table, sums.1 + deadlines), keys + shelf.table.len());
             }
         }
+        Breakdown { keys, databases, ..Breakdown::without_keys(server) }
+    }
+
+    /// Locks no slot, and so knows neither the overhead nor the dataset.
+    pub fn without_keys(server: &Server) -> Breakdown {
         let (log, snapshot) = (server.shard.log_memory(), memory::used_by_snapshot());
-        Breakdown { figures: Figures::read(), log, snapshot, keys, databases }
+        Breakdown { figures: Figures::read(), log, snapshot, keys: 0, databases: BTreeMap::new() }
     }
 
     pub fn overhead(&self) -> usize {
@@ -113,8 +119,12 @@ impl Breakdown {
 const STATS: Command = report("memory|stats", stats).summary("Says where the memory has gone.");
 
 fn stats<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
-    let server = client.server.clone();
     Box::pin(async move {
+        // It would wait for the script's own slots.
+        if client.in_script {
+            return Err(NOT_FROM_SCRIPT);
+        }
+        let server = client.server.clone();
         let parts = off_worker(move || Breakdown::of(&server)).await;
         let figures = &parts.figures;
         Ok(reply.map(|map| {
@@ -157,7 +167,9 @@ const DOCTOR: Command =
 
 fn doctor<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     let server = client.server.clone();
-    Box::pin(async move { Ok(reply.text(&off_worker(move || diagnose(&server)).await)) })
+    Box::pin(
+        async move { Ok(reply.text(&unless_scripted(client, move || diagnose(&server)).await)) },
+    )
 }
 
 fn diagnose(server: &Server) -> String {
@@ -196,13 +208,13 @@ fn diagnose(server: &Server) -> String {
 const MALLOC_STATS: Command =
     report("memory|malloc-stats", malloc_stats).summary("Returns the allocator's own report.");
 
-fn malloc_stats<'a>(_: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+fn malloc_stats<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
         let print = || {
             let mut text = vec![];
             stats_print(&mut text, Options::default()).map(|()| text)
         };
-        let text = off_worker(print).await.map_err(CommandError::general)?;
+        let text = unless_scripted(client, print).await.map_err(CommandError::general)?;
         Ok(reply.text(&String::from_utf8_lossy(&text)))
     })
 }
@@ -211,9 +223,9 @@ const PURGE: Command = report("memory|purge", purge)
     .summary("Gives the allocator's free pages back to the system now.")
     .tips(&["request_policy:all_shards", "response_policy:all_succeeded"]);
 
-fn purge<'a>(_: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+fn purge<'a>(client: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
-        off_worker(memory::purge).await.map_err(CommandError::general)?;
+        unless_scripted(client, memory::purge).await.map_err(CommandError::general)?;
         Ok(reply.ok())
     })
 }

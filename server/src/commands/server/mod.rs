@@ -6,6 +6,7 @@ mod debug;
 mod info;
 mod latency;
 mod memory;
+mod module;
 mod replication;
 mod saving;
 mod slowlog;
@@ -25,6 +26,7 @@ pub const FAMILY: Family = Family {
         debug::DEBUG,
         info::INFO,
         memory::MEMORY,
+        module::MODULE,
         replication::ROLE,
         saving::SAVE,
         saving::BGSAVE,
@@ -81,4 +83,12 @@ fn unix_time() -> Duration {
 /// Runs what may wait for a disk or a lock, while the worker serves its other connections.
 pub(super) async fn off_worker<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+}
+
+/// As [`off_worker`], but at once for a script, which cannot wait. `work` must then lock no slot.
+async fn unless_scripted<T: Send + 'static>(
+    client: &mut Client,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if client.in_script { work() } else { off_worker(work).await }
 }

@@ -1,6 +1,7 @@
 //! The commands that a script calls. Every one passes through [`Run::execute`].
 
 use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -14,10 +15,14 @@ use crate::command::{CommandError, Flag, Handler, Outcome, Reply, WaitingHandler
 use crate::connection::guard::lets_script_in;
 use crate::diagnostics::Source;
 use crate::keyspace::Db;
-use crate::scripting::{BadCall, Host, ScriptFlag, Supervisor};
+use crate::scripting::{BadCall, Host, NOT_FROM_SCRIPT, ScriptFlag, Supervisor};
 
 /// How long a trusted script that has written waits for a slot that it did not declare.
 const STRAY_PATIENCE: Duration = Duration::from_secs(1);
+/// After a command that takes this long, a script is looked at without waiting for Lua's next tick.
+const SLOW_COMMAND: Duration = Duration::from_micros(100);
+/// What `DEBUG SET-DISABLE-DENY-SCRIPTS` lets scripts call.
+const FOR_DEBUGGING: [&str; 2] = ["debug", "client|list"];
 /// Above this the buffer for replies is given back after a script.
 const KEPT_CAPACITY: usize = 64 << 10;
 /// Not flagged as writes, but a read-only script may not call them.
@@ -26,8 +31,7 @@ const HAVE_EFFECTS: [&str; 3] = ["publish", "spublish", "pfcount"];
 const UNKNOWN: CommandError = CommandError::fixed("ERR Unknown Redis command called from script");
 const ARITY: CommandError =
     CommandError::fixed("ERR Wrong number of args calling Redis command from script");
-const NOT_ALLOWED: CommandError =
-    CommandError::fixed("ERR This Redis command is not allowed from script");
+
 const READ_ONLY: CommandError =
     CommandError::fixed("ERR Write commands are not allowed from read-only scripts.");
 const NOT_LOCAL: CommandError =
@@ -145,11 +149,14 @@ impl<'db> Run<'_, 'db> {
             Handler::Client(handler) => handler(client, call.args(), reply),
             Handler::ClientData(handler) => handler(client, db, call.args(), reply),
             Handler::Waiting(handler) => run_at_once(handler, client, call, reply),
-            Handler::Script(_) | Handler::Exec | Handler::Container => Err(NOT_ALLOWED),
+            Handler::Script(_) | Handler::Exec | Handler::Container => Err(NOT_FROM_SCRIPT),
         };
         db.attribute(client, call);
         db.count_command();
-        client.note_ran(call, 1, started, db.config());
+        let ended = client.note_ran(call, 1, started, db.config());
+        if ended - started > SLOW_COMMAND && !self.supervisor.may_continue() {
+            return Err(Refusal::Halt);
+        }
         outcome.inspect_err(|_| client.laps.count_failure(call.command, false))?;
         if call.command.name == "time" {
             if self.time.is_empty() {
@@ -166,8 +173,12 @@ impl<'db> Run<'_, 'db> {
         let (command, writes) = (call.command, call.command.has(Flag::Write));
         let has_effects = writes || HAVE_EFFECTS.contains(&command.name);
         let takes_time = matches!(command.handler, Handler::Waiting(_)) && command.has(Flag::Admin);
-        if command.has(Flag::NoScript) || takes_time {
-            return Err(NOT_ALLOWED.into());
+        let is_excepted = || {
+            self.terms.server.scripts.may_debug.load(Relaxed)
+                && FOR_DEBUGGING.contains(&command.name)
+        };
+        if (command.has(Flag::NoScript) || takes_time) && !is_excepted() {
+            return Err(NOT_FROM_SCRIPT.into());
         }
         self.client.authorize_scripted(call)?;
         if has_effects && self.invocation.read_only {
@@ -195,11 +206,7 @@ impl<'db> Run<'_, 'db> {
     #[inline]
     fn lock_slots(&mut self, call: &Call<'_>) -> Result<(), Refusal> {
         let Some(first) = call.keys.first() else {
-            return if let Handler::Data(_) = call.command.handler {
-                self.stray(None)
-            } else {
-                Ok(())
-            };
+            return if call.roams() { self.stray(None) } else { Ok(()) };
         };
         if self.db.config().cluster_enabled {
             self.check_cluster_rules(call, first.slot)?;
@@ -265,7 +272,7 @@ pub fn run_at_once(
     match handler(client, call.args(), reply).as_mut().poll(&mut Context::from_waker(Waker::noop()))
     {
         Poll::Ready(outcome) => outcome,
-        Poll::Pending => Err(NOT_ALLOWED),
+        Poll::Pending => Err(NOT_FROM_SCRIPT),
     }
 }
 

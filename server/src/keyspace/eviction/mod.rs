@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use slotraft_cluster::{Access, Shard, Tenure};
 
-use super::{Context, Db, Event, Journal, Keyspace, Locks, Mode, now};
+use super::{Context, Db, Event, Journal, Keyspace, Locks, Mode, SlotData, now};
 use crate::blocking::serve_waiters;
 use crate::config::{Config, Victim};
 use crate::memory;
@@ -250,6 +250,7 @@ impl Attempt<'_> {
             drop(entry);
         }
         db.finish(b"");
+        db.locks.for_each(SlotData::shed_empty_shelves);
         self.evicted += 1;
     }
 }

@@ -18,6 +18,8 @@ pub use state::State;
 
 /// How deep tables, replies and patterns may nest.
 pub const MAX_NESTING: i32 = 1000;
+/// What handling one value counts as in [`Lua::charge`].
+pub const VALUE_WORK: usize = 16;
 
 /// Fixed places in Lua's registry, which scripts cannot reach.
 #[derive(Clone, Copy)]

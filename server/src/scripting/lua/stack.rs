@@ -96,6 +96,8 @@ impl<'a> Lua<'a> {
     tests! {
         boolean(index) = lua_toboolean;
         is_number(index) = lua_isnumber;
+        is_c_function(index) = lua_iscfunction;
+        is_less(one, other) = lua_lessthan;
         next(table) = lua_next;
         metatable(index) = lua_getmetatable;
         set_metatable(index) = lua_setmetatable;

@@ -15,6 +15,8 @@ use crate::scripting::session::{Host, Session};
 
 /// The hook runs after this many instructions, which is every few microseconds.
 const TICK: c_int = 1000;
+/// The same for library functions, counted in bytes that they have handled.
+const WORK_PER_TICK: usize = 1 << 14;
 /// Lua stores nothing wider than a pointer or a double.
 const ALIGNMENT: usize = 8;
 /// How much of its thread's 2 MB of stack a script may recurse through in our functions. Lua's own nest
@@ -38,6 +40,8 @@ pub(super) struct Shared {
     reported: Cell<usize>,
     /// Where the thread's stack stood when this run began.
     stack_base: Cell<usize>,
+    /// Since it last caused a tick.
+    work: Cell<usize>,
     scratch: UnsafeCell<Vec<u8>>,
     host: Cell<Option<NonNull<dyn Host>>>,
     session: Session,
@@ -233,6 +237,16 @@ impl<'a> Lua<'a> {
         }
     }
 
+    /// Notes that a library function has handled so many bytes, and ticks every so often.
+    #[inline]
+    pub fn charge(self, work: usize) {
+        let work = self.shared.work.get().saturating_add(work);
+        self.shared.work.set(if work > WORK_PER_TICK { 0 } else { work });
+        if work > WORK_PER_TICK {
+            self.tick();
+        }
+    }
+
     /// Ends the script, whatever it catches: from now on every instruction fails. The error is a
     /// failure to allocate, since any other would run the script's `xpcall` handler with the hook off.
     pub fn halt(self) -> ! {
@@ -327,6 +341,7 @@ impl<'a> Lua<'a> {
     /// Lets `write` append about `size` bytes to the scratch buffer. It must not call Lua.
     #[inline]
     pub fn write(self, size: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        self.charge(size + 1);
         self.afford(self.mark().saturating_add(size));
         self.with_scratch(write);
     }

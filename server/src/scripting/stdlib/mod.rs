@@ -4,6 +4,7 @@
 mod base;
 mod bit;
 mod json;
+mod loops;
 mod msgpack;
 mod packing;
 mod pattern;
@@ -14,6 +15,7 @@ use super::lua::Lua;
 /// Adds them to the globals on top.
 pub fn open(lua: Lua<'_>) {
     base::open(lua);
+    loops::open(lua);
     search::open(lua);
     bit::open(lua);
     json::open(lua);

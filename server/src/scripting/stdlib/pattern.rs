@@ -5,8 +5,6 @@ use crate::scripting::convert::until_zero;
 use crate::scripting::lua::{Lua, MAX_NESTING};
 
 const MAX_CAPTURES: usize = 32;
-/// How many bytes are looked at between ticks.
-const TICK: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
 enum Capture {
@@ -21,13 +19,12 @@ pub struct Matcher<'a> {
     pattern: &'a [u8],
     captures: [Capture; MAX_CAPTURES],
     count: usize,
-    work: usize,
 }
 
 impl<'a> Matcher<'a> {
     pub fn new(lua: Lua<'a>, text: &'a [u8], pattern: &'a [u8]) -> Matcher<'a> {
         let (pattern, captures) = (until_zero(pattern), [Capture::Open(0); MAX_CAPTURES]);
-        Matcher { lua, text, pattern, captures, count: 0, work: 0 }
+        Matcher { lua, text, pattern, captures, count: 0 }
     }
 
     /// Where a match that begins at `start` ends.
@@ -64,21 +61,12 @@ impl<'a> Matcher<'a> {
         self.lua.fail(format_args!("{problem}"))
     }
 
-    #[inline]
-    fn charge(&mut self, work: usize) {
-        self.work += work;
-        if self.work > TICK {
-            self.work = 0;
-            self.lua.tick();
-        }
-    }
-
     fn advance(&mut self, mut at: usize, mut pattern: &'a [u8], depth: i32) -> Option<usize> {
         if depth > MAX_NESTING || self.lua.is_deep() {
             self.fail("pattern too complex");
         }
         loop {
-            self.charge(1);
+            self.lua.charge(1);
             (at, pattern) = match pattern {
                 [] => return Some(at),
                 [b'$'] => return (at == self.text.len()).then_some(at),
@@ -110,7 +98,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Splits off what matches one byte: a literal, a class or a set.
-    fn split_item(&mut self, pattern: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+    fn split_item(&self, pattern: &'a [u8]) -> (&'a [u8], &'a [u8]) {
         let len = match pattern {
             [b'%'] => self.fail("malformed pattern (ends with '%')"),
             [b'%', ..] => 2,
@@ -128,13 +116,13 @@ impl<'a> Matcher<'a> {
             }
             _ => 1,
         };
-        self.charge(len);
+        self.lua.charge(len);
         pattern.split_at(len)
     }
 
     #[inline]
-    fn fits(&mut self, at: usize, item: &[u8]) -> bool {
-        self.charge(item.len());
+    fn fits(&self, at: usize, item: &[u8]) -> bool {
+        self.lua.charge(item.len());
         self.text.get(at).is_some_and(|&byte| item_has(item, byte))
     }
 
@@ -190,18 +178,18 @@ impl<'a> Matcher<'a> {
         end
     }
 
-    fn balanced(&mut self, at: usize, open: u8, close: u8) -> Option<usize> {
+    fn balanced(&self, at: usize, open: u8, close: u8) -> Option<usize> {
         let (inside, mut unclosed) = (self.text[at..].strip_prefix(&[open])?, 1);
         let len = inside.iter().position(|&byte| {
             unclosed += if byte == close { -1 } else { i64::from(byte == open) };
             unclosed == 0
         });
-        self.charge(len.unwrap_or(inside.len()));
+        self.lua.charge(len.unwrap_or(inside.len()));
         Some(at + len? + 2)
     }
 
     /// The rest of the pattern, if the set that it starts with begins to fit at `at`.
-    fn frontier(&mut self, at: usize, pattern: &'a [u8]) -> Option<&'a [u8]> {
+    fn frontier(&self, at: usize, pattern: &'a [u8]) -> Option<&'a [u8]> {
         if !pattern.starts_with(b"[") {
             self.fail("missing '[' after '%f' in pattern");
         }
@@ -210,10 +198,10 @@ impl<'a> Matcher<'a> {
         (!has(at.wrapping_sub(1)) && has(at)).then_some(rest)
     }
 
-    fn repeated(&mut self, at: usize, digit: u8) -> Option<usize> {
+    fn repeated(&self, at: usize, digit: u8) -> Option<usize> {
         match self.captures[..self.count].get(usize::from(digit.wrapping_sub(b'1'))) {
             Some(&Capture::Closed(start, end)) => {
-                self.charge(end - start);
+                self.lua.charge(end - start);
                 self.text[at..].starts_with(&self.text[start..end]).then_some(at + end - start)
             }
             Some(Capture::Position(_)) => None,

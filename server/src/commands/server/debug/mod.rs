@@ -20,6 +20,7 @@ use super::off_worker;
 use crate::client::Client;
 use crate::command::*;
 use crate::persistence::Job;
+use crate::scripting::NOT_FROM_SCRIPT;
 use crate::server::Server;
 
 const NOT_ALLOWED: CommandError = CommandError::fixed(
@@ -30,6 +31,8 @@ const NOT_ALLOWED: CommandError = CommandError::fixed(
 const RELOAD_OPTION: CommandError = CommandError::fixed(
     "ERR DEBUG RELOAD takes no options, since each would change the data without logging it",
 );
+/// The actions that need no slot, and so can run while a script holds some.
+const FOR_SCRIPTS: [&str; 2] = ["PROTOCOL type", "SLEEP seconds"];
 const RANDOM_MATCHES: usize = 100_000;
 
 struct Action {
@@ -62,6 +65,7 @@ const ACTIONS: &[Action] = &[
     action("PROTOCOL type", 1..=1, protocol::sample, "Answers with a sample of a reply type."),
     action("RELOAD", 0..=usize::MAX, reload, "Saves a lone server's snapshot, and rebuilds the data from it."),
     action("SET-ACTIVE-EXPIRE 0|1", 1..=1, set_active_expire, "With 0, a key expires only when it is looked up."),
+    action("SET-DISABLE-DENY-SCRIPTS 0|1", 1..=1, let_scripts_debug, "With 1, scripts may call DEBUG PROTOCOL, DEBUG SLEEP and CLIENT LIST."),
     action("SLEEP seconds", 1..=1, sleep, "Holds up every command on data."),
     action("STRINGMATCH-TEST", 0..=0, match_at_random, "Tries the pattern matcher on random input."),
     action("HELP", 0..=0, help, "Lists the subcommands."),
@@ -78,6 +82,9 @@ fn debug<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pe
     let named = ACTIONS.iter().find(|it| args.keyword(it.usage.split(' ').next().unwrap_or("")));
     match named.filter(|action| action.arguments.contains(&args.len())) {
         _ if !allowed => at_once(Err(NOT_ALLOWED)),
+        Some(action) if client.in_script && !FOR_SCRIPTS.contains(&action.usage) => {
+            at_once(Err(NOT_FROM_SCRIPT))
+        }
         Some(action) => (action.run)(client, args, reply),
         None => at_once(Err(args.too_many())),
     }
@@ -122,10 +129,25 @@ fn set_active_expire<'a>(
     }))
 }
 
+fn let_scripts_debug<'a>(
+    client: &'a mut Client,
+    mut args: Args<'a>,
+    reply: Reply<'a>,
+) -> Pending<'a> {
+    at_once(args.integer().map(|allowed| {
+        client.server.scripts.may_debug.store(allowed != 0, Relaxed);
+        reply.ok()
+    }))
+}
+
 /// As in Redis, what is not a time counts as none.
 fn sleep<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     let seconds = args.next().and_then(double::parse).unwrap_or_default();
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    if client.in_script {
+        std::thread::sleep(time);
+        return at_once(Ok(reply.ok()));
+    }
     let keyspace = client.server.keyspace.clone();
     Box::pin(async move {
         off_worker(move || {

@@ -11,7 +11,7 @@ mod sections;
 
 use std::fmt::{Display, Write};
 
-use super::off_worker;
+use super::unless_scripted;
 use crate::client::Client;
 use crate::command::*;
 use crate::contact::Viewpoint;
@@ -53,24 +53,16 @@ fn info<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending
     let (all, default) = (named("all") || named("everything"), args.is_empty() || named("default"));
     let is_wanted = |title| all || named(title) || (default && !NOT_BY_DEFAULT.contains(&title));
     let mut sections = Vec::from_iter(SECTIONS.iter().filter(|(title, _)| is_wanted(title)));
+    let (server, may_lock) = (client.server.clone(), !client.in_script);
+    sections.retain(|(title, _)| may_lock || *title != "Keyspace");
     let viewpoint = client.viewpoint();
-    if client.in_script {
-        // The script holds slots, so their keys cannot be counted.
-        sections.retain(|(title, _)| *title != "Keyspace");
-        return Box::pin(
-            async move { Ok(reply.text(&report(&client.server, &sections, viewpoint))) },
-        );
-    }
-    let server = client.server.clone();
-    // Counting keys waits for each slot's lock.
-    Box::pin(async move {
-        Ok(reply.text(&off_worker(move || report(&server, &sections, viewpoint)).await))
-    })
+    let make = move || report(&server, &sections, viewpoint, may_lock);
+    Box::pin(async move { Ok(reply.text(&unless_scripted(client, make).await)) })
 }
 
-fn report(server: &Server, sections: &[&Section], viewpoint: Viewpoint) -> String {
+fn report(server: &Server, sections: &[&Section], viewpoint: Viewpoint, may_lock: bool) -> String {
     let texts = sections.iter().map(|(title, fill)| {
-        let mut report = Report { text: format!("# {title}\r\n"), viewpoint };
+        let mut report = Report { text: format!("# {title}\r\n"), viewpoint, may_lock };
         fill(server, &mut report);
         report.text
     });
@@ -82,6 +74,8 @@ struct Report {
     text: String,
     /// Of the client that asked.
     viewpoint: Viewpoint,
+    /// False for a script, which would wait for its own slots. Figures about keys are then left out.
+    may_lock: bool,
 }
 
 impl Report {

@@ -10,7 +10,8 @@ use crate::metrics;
 use crate::server::Server;
 
 pub(super) fn memory(server: &Server, report: &mut Report) {
-    let (config, parts) = (server.settings.current(), Breakdown::of(server));
+    let measure = if report.may_lock { Breakdown::of } else { Breakdown::without_keys };
+    let (config, parts) = (server.settings.current(), measure(server));
     let figures = &parts.figures;
     for (name, bytes) in [
         ("used_memory", Some(figures.used)),
@@ -25,10 +26,12 @@ pub(super) fn memory(server: &Server, report: &mut Report) {
     }
     report.field("maxmemory_policy", config.maxmemory_policy.name());
     report.field("used_memory_peak_perc", format_args!("{:.2}%", figures.percent_of_peak()));
-    report.field("used_memory_overhead", parts.overhead());
     report.field("used_memory_startup", memory::at_startup());
-    report.field("used_memory_dataset", parts.dataset());
-    report.field("used_memory_dataset_perc", format_args!("{:.2}%", parts.dataset_percent()));
+    if report.may_lock {
+        report.field("used_memory_overhead", parts.overhead());
+        report.field("used_memory_dataset", parts.dataset());
+        report.field("used_memory_dataset_perc", format_args!("{:.2}%", parts.dataset_percent()));
+    }
     report.field("allocator_allocated", figures.allocator_allocated);
     report.field("allocator_active", figures.allocator_active);
     report.field("allocator_resident", figures.allocator_resident);
@@ -45,6 +48,10 @@ pub(super) fn memory(server: &Server, report: &mut Report) {
     report.field("mem_not_counted_for_evict", parts.log + parts.snapshot);
     report.field("mem_replication_backlog", parts.log);
     report.field("mem_total_replication_buffers", parts.log);
+    report.field(
+        "mem_clients_normal",
+        server.clients.all().iter().map(|it| it.memory()).sum::<usize>(),
+    );
     report.field("mem_allocator", memory::allocator_name());
     report.field("lazyfree_pending_objects", server.keyspace.pending_frees());
 }

@@ -11,6 +11,7 @@ use crate::client::Handle;
 use crate::commands::server::replication::Role;
 use crate::commands::server::{REDIS_VERSION, mode, unix_time};
 use crate::contact::HostPort;
+use crate::keyspace::{now, observed_keys};
 use crate::metrics;
 use crate::persistence::JobState;
 use crate::pubsub::Kind;
@@ -56,6 +57,8 @@ pub(super) fn clients(server: &Server, report: &mut Report) {
     report.field("tracking_clients", server.keyspace.hub.trackers.client_count());
     report.field("pubsub_clients", count(Handle::is_subscriber));
     report.field("watching_clients", count(|client| client.profile.lock().watched > 0));
+    let names = ["total_watched_keys", "total_blocking_keys", "total_blocking_keys_on_nokey"];
+    names.into_iter().zip(observed_keys()).for_each(|(name, keys)| report.field(name, keys));
 }
 
 pub(super) fn persistence(server: &Server, report: &mut Report) {
@@ -99,6 +102,9 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("instantaneous_input_kbps", kilobytes(stats.rate(|it| it.bytes_in)));
     report.field("instantaneous_output_kbps", kilobytes(stats.rate(|it| it.bytes_out)));
     report.field("rejected_connections", metrics::counter("slotraft_connections_rejected_total"));
+    // Snapshots are taken without a fork.
+    report.field("total_forks", 0);
+    report.field("latest_fork_usec", 0);
     report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
     report.field("expired_subkeys", total.expired_fields);
     report.field("expired_keys", total.expired);
@@ -167,8 +173,10 @@ pub(super) fn cluster(server: &Server, report: &mut Report) {
 
 pub(super) fn keyspace(server: &Server, report: &mut Report) {
     for (db, census) in server.keyspace.census() {
+        let mean_deadline = census.deadline_sum / census.with_deadline.max(1) as u128;
+        let mean_ttl = mean_deadline.saturating_sub(now().0 as u128);
         let line = format!(
-            "keys={},expires={},subexpiry={}",
+            "keys={},expires={},avg_ttl={mean_ttl},subexpiry={}",
             census.keys, census.with_deadline, census.with_field_deadlines
         );
         report.field(format_args!("db{db}"), line);
