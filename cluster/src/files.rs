@@ -13,7 +13,7 @@ use crate::codec;
 
 const TEMP_PREFIX: &str = "temp-slotraft-";
 /// Starts each state file. The digit is the format's version.
-const MAGIC: &[u8] = b"slotraft state 1\n";
+const MAGIC: &[u8] = b"slotraft state 2\n";
 
 /// Names the file in an error.
 pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {

@@ -24,7 +24,7 @@ use crate::codec;
 use crate::files::{self, about, damaged, stop_on_failure};
 
 /// The digit is the format's version.
-const HEADER: &[u8] = b"slotraft raft log 1\n";
+const HEADER: &[u8] = b"slotraft raft log 2\n";
 /// After a vote, an election takes about this many more syncs: the voters', and the winner's own.
 const SYNCS_PER_ELECTION: u32 = 4;
 

@@ -1,10 +1,17 @@
 //! Working out what a value takes, without walking all of it.
 
+/// `.cargo/config.toml` halves jemalloc's least step between sizes, but `cargo install --git` does not read it.
+const QUANTUM: usize = match option_env!("JEMALLOC_SYS_WITH_LG_QUANTUM") {
+    Some(power) if matches!(power.as_bytes(), b"3") => 8,
+    _ => 16,
+};
+
 /// What jemalloc sets aside for so many bytes: it has four sizes for each power of two, from 8 bytes to a
 /// page apart. Pages of over 4 KB make this a little low for large values.
 #[inline]
 pub fn size_class(bytes: usize) -> usize {
-    let mask = (1 << ((bytes | 32).ilog2() - 2).min(12)) - 1;
+    let least = if bytes <= 8 { 8 } else { QUANTUM };
+    let mask = (1 << ((bytes | (4 * least)).ilog2() - 2).min(12)) - 1;
     (bytes + mask) & !mask
 }
 
