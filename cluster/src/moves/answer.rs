@@ -5,7 +5,8 @@ use slotraft_proto::slot::Slot;
 
 use super::door::Latch;
 use super::host::{
-    Answer, Contents, Data, Fault, Host, LEARN_PATIENCE, Request, call, under, within,
+    Answer, CALL_PATIENCE, Contents, Data, Fault, Host, LEARN_PATIENCE, Request, call, under,
+    within,
 };
 use super::ledger::{Move, Ticket};
 use super::rules::{Rule, kept};
@@ -79,7 +80,11 @@ pub(super) async fn learn(host: &impl Host, ticket: Ticket) -> Result<Move, Faul
         let plan = host.plan();
         plan.topology.moves.with_ticket(ticket).filter(|it| plan.is_ready_for(it)).cloned()
     };
-    await_move(host, ticket, || known().is_some()).await?;
+    await_move(host, ticket, || host.plan().topology.moves.with_ticket(ticket).is_some()).await?;
+    // Slots that have just left this shard come back only once they are swept, which can take long.
+    let swept =
+        within(host, CALL_PATIENCE, "old keys to be deleted", host.until(|| known().is_some()));
+    under(host, ticket, swept).await?;
     let job = known().ok_or(Fault::Outdated)?;
     await_door(host, ticket, job.first_slot()).await.map(|()| job)
 }
