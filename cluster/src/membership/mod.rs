@@ -230,7 +230,7 @@ mod tests {
 
     use super::testing::{cluster, node};
     use super::*;
-    use crate::moves::{Method, MoveChange, Order};
+    use crate::moves::{MoveChange, Order};
 
     fn forget(topology: &mut Topology, number: usize, abandon_slots: bool) -> Result<(), Refusal> {
         topology.apply(&Amendment::Forget { node: node(number), abandon_slots }.into())
@@ -260,9 +260,9 @@ mod tests {
         let [source, target] = [0, 1].map(|it| topology.shard_of(node(it)).unwrap().clone());
         topology.apply(&Amendment::DropSlots(target.id, target.slots).into()).unwrap();
         let slots = SlotSet::from_iter(Slot::new(0));
-        let (id, method) = (Default::default(), Method::KeyByKey);
-        let orders = vec![Order { id, method, slots: slots.clone(), target: target.id }];
-        topology.apply(&Change::Move(MoveChange::Start { orders, at: UnixMillis(0) })).unwrap();
+        let order = Order { id: Default::default(), slots: slots.clone(), target: target.id };
+        let open = MoveChange::Open { order, call_offs: 0, at: UnixMillis(0) };
+        topology.apply(&Change::Move(open)).unwrap();
 
         let into = Destination { address: Address::default(), round: 0 };
         let before = topology.clone();

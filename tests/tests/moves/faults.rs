@@ -34,7 +34,7 @@ impl Trial {
     /// The primaries of the slot's shard and of the other. Even nodes are one shard, and odd ones the other.
     fn sides(&self) -> (usize, usize) {
         let source = self.cluster.copies("{b}")[0];
-        (source, self.cluster.copies(if source % 2 == 0 { "{a}" } else { "{c}" })[0])
+        (source, self.cluster.copies(if source.is_multiple_of(2) { "{a}" } else { "{c}" })[0])
     }
 
     /// Kills a node and lets the others go on. It is back once they have replaced it.
