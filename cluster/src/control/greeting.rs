@@ -52,7 +52,7 @@ pub(super) struct Card {
     boot: Boot,
     pub address: Address,
     pub preferences: Preferences,
-    /// Whether it has never been in a cluster, and has no slots and no keys.
+    /// Whether it has never been in a cluster, and has no slots. Its keys take long to count.
     pub is_fresh: bool,
     /// Whether its cluster lists it, as far as it knows.
     pub is_member: bool,
@@ -74,9 +74,9 @@ impl Cluster {
         group.lists_me() && group.topology().is_fresh() && !self.holds_keys().await
     }
 
-    async fn card(&self, connection: &Connection) -> Card {
+    fn card(&self, connection: &Connection) -> Card {
         self.learn_host(connection);
-        let (is_fresh, group) = (self.is_fresh().await, self.group());
+        let group = self.group();
         let (is_member, topology) = (group.lists_me(), group.topology());
         let was_laid_out = topology.roll.generation > 0 && topology.covers_all_slots();
         Card {
@@ -84,7 +84,7 @@ impl Cluster {
             boot: self.heartbeat.borrow().condition.boot,
             address: self.own_address(),
             preferences: self.preferences.lock().clone(),
-            is_fresh,
+            is_fresh: is_member && topology.is_fresh(),
             is_member,
             is_formed: is_member && (topology.nodes.len() > 1 || was_laid_out),
         }
@@ -100,7 +100,7 @@ impl Cluster {
     /// to another group, so it must run to its end.
     pub(super) async fn greet_at(&self, address: &Address) -> Result<Card, AdminError> {
         let mut peer = Stranger::dial(self, address).await?;
-        let mine = self.card(&peer.connection).await;
+        let mine = self.card(&peer.connection);
         let introduced_as = mine.identity.raft_id;
         let Welcome { card, summons, removed_you, sightings } =
             peer.call(&Request::Greet(mine), PROMPT).await?;
@@ -117,8 +117,8 @@ impl Cluster {
         Ok(card)
     }
 
-    async fn welcome(&self, guest: &Card, connection: &Connection) -> Welcome {
-        let (card, group) = (self.card(connection).await, self.group());
+    fn welcome(&self, guest: &Card, connection: &Connection) -> Welcome {
+        let (card, group) = (self.card(connection), self.group());
         let is_member = guest.identity.cluster == group.identity.cluster;
         if is_member {
             group.directory.note(guest.sighting());
@@ -170,7 +170,7 @@ impl Cluster {
         loop {
             match timeout(PATIENT, peer.reader.receive()).await?? {
                 Request::Identify => peer.send(&self.id()).await?,
-                Request::Greet(card) => peer.send(&self.welcome(&card, &peer).await).await?,
+                Request::Greet(card) => peer.send(&self.welcome(&card, &peer)).await?,
                 Request::Summon(summons) => peer.send(&self.obey(summons).await).await?,
                 Request::Describe => peer.send(&self.describe()).await?,
                 Request::HoldsKeys => peer.send(&self.any_shard_holds_keys().await).await?,

@@ -101,6 +101,20 @@ fn a_node_that_has_lost_only_its_raft_log_does_not_start() {
 }
 
 #[test]
+fn a_listed_node_that_holds_keys_keeps_the_cluster_from_forming() {
+    let mut cluster = Cluster::listed(2, 1, |_| String::new());
+    let lone = Server::start(&[]);
+    for command in ["SET foo kept", "SAVE"] {
+        assert_eq!(crate::call(&mut lone.client(), command), Value::ok());
+    }
+    std::fs::copy(lone.dir().join("dump.rdb"), cluster.nodes[1].dir().join("dump.rdb")).unwrap();
+    cluster.restart_all();
+    wait_until("it says why", || cluster.nodes[0].log().contains("has slots or keys"));
+    assert_eq!(ask(&cluster, 1, "DBSIZE"), Value::Integer(1));
+    assert_eq!(cluster.members(0).len(), 1);
+}
+
+#[test]
 fn a_node_that_was_reset_stays_out() {
     let mut cluster = formed(3, 2, |_| String::new());
     let replica = cluster.copies("foo")[1];
