@@ -142,13 +142,23 @@ fn a_lone_seed_forms_a_cluster_but_not_a_second_one_after_a_wipe() {
 
 #[test]
 fn a_list_that_cannot_work_stops_the_start() {
-    for (flags, complaint) in [
-        ("--cluster-nodes 127.0.0.1:1", "needs 'cluster-enabled yes'"),
-        ("--cluster-enabled yes --cluster-nodes 127.0.0.1", "is not host:port"),
-        ("--cluster-enabled yes --cluster-nodes 127.0.0.1:1 --cluster-replicas 1", "at least 2"),
+    let mut node = Server::prepare(tools::slotraft(), &[]);
+    let own = format!("127.0.0.1:{}", node.port());
+    let twice = format!("{own},{own}");
+    for (list, replicas, complaint) in [
+        ("127.0.0.1", "0", "is not host:port"),
+        (twice.as_str(), "0", "is listed twice"),
+        (own.as_str(), "1", "at least 2"),
     ] {
-        let flags = Vec::from_iter(flags.split(' '));
-        let said = Server::prepare(tools::slotraft(), &flags).fail_to_start();
+        node.set_flags(&[
+            "--cluster-enabled",
+            "yes",
+            "--cluster-nodes",
+            list,
+            "--cluster-replicas",
+            replicas,
+        ]);
+        let said = node.fail_to_start();
         assert!(said.contains(complaint), "{said}");
     }
 }
