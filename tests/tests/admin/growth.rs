@@ -92,6 +92,11 @@ fn start_and_hold(cluster: &Cluster, arguments: &str, source: usize) -> Child {
     let pauses = || cluster.nodes[source].log().matches("A move is paused").count();
     cluster.order(source, &["DEBUG", "PAUSE-MOVES", "STOPPED"]);
     let (earlier, run) = (pauses(), tool(cluster, arguments).stdout(Stdio::null()).spawn());
-    wait_until("a move is paused", || pauses() > earlier);
+    // Any number of other moves may come first.
+    let owners = || cluster.nodes[source].client().call(&["CLUSTER", "SLOTS"]).unwrap();
+    while pauses() == earlier {
+        let seen = owners();
+        wait_until("a move ends or is paused", || pauses() > earlier || owners() != seen);
+    }
     run.unwrap()
 }

@@ -18,7 +18,7 @@ use super::view::{Health, Name, Slots, View};
 use crate::admin::client::Refused;
 use crate::admin::endpoint::Endpoint;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a node may stay out of reach: enough for a restart.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
