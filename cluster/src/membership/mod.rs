@@ -168,8 +168,6 @@ impl Topology {
             return Err(Objection::HasReplicas.into());
         } else if shard.primary == node && has_slots && !abandon_slots {
             return Err(Objection::OwnsSlots.into());
-        } else if shard.primary == node && !abandon_slots {
-            self.moves.check_imports_nothing(shard.id)?;
         }
         self.strike_off(node);
         Ok(())

@@ -32,7 +32,9 @@ impl Words {
     pub fn finish(&mut self, head: &[&[u8]], out: &mut Vec<u8>) {
         if self.count > 0 {
             Reply::new(out, Protocol::Resp2).array_header(head.len() + self.count);
-            head.iter().for_each(|word| drop(Reply::new(out, Protocol::Resp2).bulk(word)));
+            for word in head {
+                Reply::new(out, Protocol::Resp2).bulk(word);
+            }
             out.append(&mut self.bytes);
             self.count = 0;
         }

@@ -200,9 +200,9 @@ fn neither_side_of_an_open_slot_can_be_taken_away_from_under_its_keys() {
     open_slot(source, target);
     for (node, command) in [
         (source, "CLUSTER DELSLOTS 3300".to_owned()),
-        (source, format!("CLUSTER FORGET {}", id(target))),
         (target, format!("CLUSTER REPLICATE {}", id(source))),
     ] {
         expect(ask(node, &command), "ERR Slot 3300 is already being moved");
     }
+    expect(ask(source, &format!("CLUSTER FORGET {}", id(target))), "ERR Can't forget a master");
 }
