@@ -35,9 +35,14 @@ fn a_cluster_grows_and_shrinks_and_loses_no_write() {
     writers.wait_for_progress();
 
     change(&cluster, "add @0 --replica-of @5", "Discard the old data of @0");
-    // The primary dies in the middle of the drain, and the tool goes on with its replica.
+    // The primary dies in the middle of the drain. Its replica takes over, and is lent a spare.
+    cluster.order(1, &["DEBUG", "PAUSE-MOVES", "STOPPED"]);
     let mut drain = start_and_hold(&cluster, "remove @1 --shard --yes", 3);
     cluster.nodes[3].kill();
+    wait_until("a spare is lent", || {
+        layout(&cluster).iter().any(|it| it.1[0] == 1 && it.1.len() == 3)
+    });
+    cluster.order(1, &["DEBUG", "PAUSE-MOVES", "NONE"]);
     assert!(drain.wait().unwrap().success());
     let [(16384, nodes)] = &layout(&cluster)[..] else { panic!("one shard should be left") };
     assert_eq!((nodes[0], nodes.len()), (4, 3));

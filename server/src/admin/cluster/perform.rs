@@ -214,6 +214,14 @@ impl Performer<'_> {
         } else if let Some(back) = shard.nodes.iter().find(|it| !it.is_down()) {
             return Ok(Turn::Stop(format!("{} is up again, so its keys were kept", back.name)));
         }
+        // The cluster may have lent a spare replica to a shard that was being drained.
+        if let Some(lent) =
+            shard.replicas().first().filter(|_| shard.is_led_by(node) && !shard.has_slots())
+        {
+            let homes = view.shards.iter().filter(|it| it.has_slots() && !it.primary().is_down());
+            let home = homes.min_by_key(|it| it.nodes.len()).context("no other shard is up")?;
+            return self.order(&lent.name, &["CLUSTER", "REPLICATE", &home.primary().name.id]);
+        }
         let others = view.nodes().filter(|it| it.name.id != node.id && !it.is_down());
         let asked = others.min_by_key(|it| it.name.id != view.myself);
         self.order(&asked.context("no other node is up")?.name, &["CLUSTER", "FORGET", &node.id])
