@@ -16,6 +16,7 @@ mod ids;
 mod log;
 mod membership;
 pub mod moves;
+mod names;
 mod options;
 mod raft;
 mod replication;

@@ -58,7 +58,8 @@ impl Connection {
     /// Fails with `ConnectionRefused` if the node is not at that address, and with another kind if it may
     /// be there but the two do not trust each other.
     pub async fn dial(guard: &Guard, address: &Address, hello: Hello) -> io::Result<Connection> {
-        let stream = TcpStream::connect((address.host.as_str(), address.bus_port)).await?;
+        let addresses = crate::names::resolve(&address.host, address.bus_port).await?;
+        let stream = TcpStream::connect(&addresses[..]).await?;
         let peer = stream.peer_addr()?;
         let (connection, answer) = call(guard, stream, peer, hello)
             .await

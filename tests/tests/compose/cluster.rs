@@ -99,7 +99,8 @@ fn a_cluster_forms_and_loses_nothing_whatever_happens_to_its_containers() {
 
     let mut ledger = Ledger::start(cluster.connector(None));
     ledger.wait_for_progress();
-    for (number, fault) in [kill, pause, disconnect, recreate, stop].into_iter().enumerate() {
+    let faults = [disconnect, kill, pause, recreate, stop];
+    for (number, fault) in faults.into_iter().enumerate() {
         fault(&cluster, cluster.settled_primary(number % 3), &ledger);
     }
     cluster.settled_primary(0);
@@ -131,12 +132,23 @@ fn pause(cluster: &Cluster, node: usize, ledger: &Ledger) {
     docker(&["unpause", &cluster.container(node)]);
 }
 
-/// The process keeps running, and finds itself at another address.
+/// The process keeps running. It comes back first without its name, and then at another address.
 fn disconnect(cluster: &Cluster, node: usize, ledger: &Ledger) {
     let (network, container) = (cluster.project.network(), cluster.container(node));
     let before = address(&container);
+    let id = cluster.ask(node, &["CLUSTER", "MYID"]).unwrap().text().unwrap().to_owned();
     docker(&["network", "disconnect", &network, &container]);
     ledger.wait_for_progress();
+    wait_until("its peers have hung up", || {
+        let links = |peer| cluster.ask(peer, &["CLUSTER", "LINKS"]).map(|it| it.to_string());
+        let mut peers = NODES.into_iter().filter(|&peer| peer != node);
+        peers.all(|peer| links(peer).is_some_and(|it| !it.contains(&id)))
+    });
+    docker(&["network", "connect", &network, &container]);
+    assert_eq!(address(&container), before);
+    cluster.settled_primary(0);
+
+    docker(&["network", "disconnect", &network, &container]);
     cluster.project.take_an_address();
     docker(&["network", "connect", "--alias", &service(node), &network, &container]);
     assert_ne!(address(&container), before);
