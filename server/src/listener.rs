@@ -27,6 +27,8 @@ const PROTECTED: &str = "-DENIED slotraft is running in protected mode, and acce
 const FULL: &str = "-ERR max number of clients reached\r\n";
 /// File descriptors that clients may not take. A node that cannot open its own files has to stop.
 const RESERVED_FILES: u64 = 128;
+/// Linux refuses a longer time.
+const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);
 /// How long to pause after a failed accept, which usually means no file descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -208,7 +210,9 @@ fn admit(mut arrival: Arrival, server: &Arc<Server>, workers: &[Arc<Worker>]) ->
         _ => {
             socket.set_tcp_nodelay(true)?;
             if !config.tcp_keepalive.is_zero() {
-                socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(config.tcp_keepalive))?;
+                socket.set_tcp_keepalive(
+                    &TcpKeepalive::new().with_time(config.tcp_keepalive.min(MAX_KEEPALIVE)),
+                )?;
             }
         }
     }

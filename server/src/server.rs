@@ -57,9 +57,9 @@ impl Server {
         keyspace: Arc<Keyspace>,
         stats: Stats,
         shard: Arc<Shard>,
-        cluster: Option<Arc<Cluster>>,
-        mover: Option<Arc<Mover>>,
+        membership: Option<(Arc<Cluster>, Arc<Mover>)>,
     ) -> Server {
+        let (cluster, mover) = membership.unzip();
         Server {
             settings,
             access,

@@ -86,8 +86,15 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         );
     }
 
-    let server =
-        Arc::new(Server::new(settings, access, logging, keyspace, stats, shard, cluster, mover));
+    let server = Arc::new(Server::new(
+        settings,
+        access,
+        logging,
+        keyspace,
+        stats,
+        shard,
+        cluster.zip(mover),
+    ));
     server.follow_shared();
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;

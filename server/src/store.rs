@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use slotraft_cluster::moves::Plan;
+use slotraft_cluster::moves::{Part, Plan};
 use slotraft_cluster::{Access, Offset};
 use slotraft_proto::reply::{Protocol, Reply};
 use slotraft_proto::slot::Slot;
@@ -156,6 +156,10 @@ impl slotraft_cluster::Store for Store {
     }
 
     fn is_empty(&self) -> bool {
-        self.keyspace.census().is_empty()
+        // Imported keys count although they are hidden: their hand-over may have committed unseen.
+        Slot::all().all(|slot| {
+            let data = self.keyspace.lock(slot);
+            data.shelves().next().is_none() || matches!(data.door.part(), Part::Sweeping(_))
+        })
     }
 }

@@ -132,7 +132,7 @@ impl Trackers {
         let Invalidations { read, changed, flushed } = invalidations;
         for (key, author, readers) in read {
             for reader in readers {
-                let wants = |it: &Tracking| !it.broadcast && !(it.no_loop && author == reader.id);
+                let wants = |it: &Tracking| !(it.broadcast || (it.no_loop && author == reader.id));
                 if reader.tracking.lock().as_ref().is_some_and(wants) {
                     invalidate(&reader, commit, |keys| keys.bulks([&key]));
                 }

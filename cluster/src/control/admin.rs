@@ -60,6 +60,10 @@ pub enum AdminError {
     NotDead(NodeId),
     #[error("Most voters, and nodes of other shards, cannot be reached: see CLUSTER RECOVER")]
     NeedsRecovery,
+    #[error(
+        "This replica still holds another shard's keys: FORGET it and its master, then ADDSLOTS"
+    )]
+    ForeignData,
     #[error("You should send CLUSTER FAILOVER to a replica")]
     NotReplica,
     #[error("Master is down or failed, please use CLUSTER FAILOVER FORCE")]

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use super::{AdminError, Cluster, alone};
 use crate::ids::NodeId;
-use crate::membership::Amendment;
+use crate::membership::{Amendment, Objection};
+use crate::moves::{Method, Move, MoveRefusal};
 use crate::raft::Group;
 use crate::replication::Event;
+use crate::topology::Refusal;
 
 /// How long a node that is being reset tries to have its cluster strike it off.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
@@ -82,6 +84,13 @@ impl Cluster {
         if leads_with_keys().await {
             return Err(AdminError::ResetWithKeys);
         }
+        // The keys that it has sent are found only through it, until the slot is handed over.
+        let topology = group.topology();
+        let is_sending =
+            |it: &&Move| it.method == Method::KeyByKey && it.source.primary == self.id();
+        if let Some(open) = topology.moves.open().find(is_sending) {
+            return Err(Refusal::from(MoveRefusal::Moving(open.first_slot())).into());
+        }
         self.shard.retire(true).await;
         // A write or a promotion may have come first.
         if leads_with_keys().await {
@@ -94,6 +103,14 @@ impl Cluster {
                 [Amendment::Forget { node: self.id(), abandon_slots }, Amendment::Barrier]
             {
                 if let Err(error) = self.insist(&amendment.into(), FAREWELL_PATIENCE).await {
+                    let leads = [Objection::HasReplicas, Objection::OwnsSlots].map(Refusal::from);
+                    if !abandon_slots
+                        && matches!(&error, AdminError::Refused(it) if leads.contains(it))
+                    {
+                        // It was promoted meanwhile, and may be the only in-sync copy.
+                        self.shard.resume();
+                        return Err(AdminError::ResetWithKeys);
+                    }
                     tracing::warn!(
                         "The cluster will see this node as down, not as removed: {error}"
                     );

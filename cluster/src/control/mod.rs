@@ -195,6 +195,11 @@ impl Cluster {
         *self.preferences.lock() = preferences;
     }
 
+    /// What Raft has, which a node knows even while it is not listed and so has no view.
+    pub fn shared(&self) -> crate::Shared {
+        self.group().topology().shared.clone()
+    }
+
     pub fn shard(&self) -> &Arc<Shard> {
         &self.shard
     }

@@ -118,7 +118,7 @@ impl Cluster {
             let dialled = group.directory.dial(leader, None, Purpose::Requests).await;
             let mut connection = dialled.map_err(|_| ProposalError::NotLeader(None))?;
             connection
-                .call(&Request::Propose(change.clone()))
+                .call(&Request::Propose(change.clone().into()))
                 .await
                 .unwrap_or(Err(ProposalError::Unknown))
         };

@@ -16,7 +16,7 @@ use super::serve::Request;
 use super::{AdminError, Cluster};
 use crate::bus::Purpose;
 use crate::ids::NodeId;
-use crate::membership::{Amendment, Fate, rebuild};
+use crate::membership::{Amendment, Fate, Objection, rebuild};
 use crate::raft::{Electorate, Group, Identity};
 use crate::replication::Condition;
 use crate::topology::{Address, Change, Grounds, Promotion, Refusal, Topology};
@@ -28,6 +28,8 @@ pub(super) struct Testimony {
     topology: Arc<Topology>,
     electorate: Electorate,
     condition: Condition,
+    /// It may be founding a group of its own. Two such groups would never merge.
+    is_moving: bool,
 }
 
 /// What a recovery would do, or has done.
@@ -49,14 +51,16 @@ impl Cluster {
             topology: applied.topology,
             electorate: group.electorate(),
             condition: self.heartbeat.borrow().condition,
+            is_moving: self.moving.try_lock().is_err(),
         }
     }
 
     /// Asks every node what it holds, and changes nothing.
     pub async fn plan_recovery(&self) -> Result<Recovery, AdminError> {
         let group = self.group();
-        let Testimony { mut applied_index, topology: mut before, mut electorate, condition } =
-            self.testify(&group);
+        let Testimony {
+            mut applied_index, topology: mut before, mut electorate, condition, ..
+        } = self.testify(&group);
         let me = group.identity.node;
         let (mut asked, mut survivors) = (BTreeSet::from([me]), BTreeMap::from([(me, condition)]));
         // A newer topology may list nodes that this one has not heard of.
@@ -66,6 +70,9 @@ impl Cluster {
             let surveys =
                 Vec::from_iter(unasked.map(|(&id, node)| survey(&group, id, &node.address)));
             for (node, testimony) in join_all(surveys).await.into_iter().flatten() {
+                if testimony.is_moving {
+                    return Err(Objection::Merging.into());
+                }
                 survivors.insert(node, testimony.condition);
                 electorate = electorate.max(testimony.electorate);
                 if testimony.applied_index > applied_index {
@@ -122,6 +129,10 @@ impl Cluster {
     pub async fn take_over(self: &Arc<Self>) -> Result<(), AdminError> {
         let view = self.shard.view();
         let shard = view.my_shard().filter(|_| view.is_replica()).ok_or(AdminError::NotReplica)?;
+        let log = self.heartbeat.borrow().condition.log.log;
+        if log != shard.log && view.topology.shards.values().any(|other| other.log == log) {
+            return Err(AdminError::ForeignData);
+        }
         let plan = self.plan_recovery().await?;
         if plan.is_needed && !plan.unreachable.is_subset(&shard.members) {
             return Err(AdminError::NeedsRecovery);

@@ -27,7 +27,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     /// To the Raft leader.
-    Propose(Change),
+    Propose(Box<Change>),
     /// To the primary of the replica that is to lead.
     HandOver(NodeId),
     HoldsKeys,
@@ -88,7 +88,7 @@ impl Cluster {
             Purpose::Heartbeats => self.receive_heartbeats(&group, from, peer).await,
             Purpose::Raft => answer_raft(&group, peer).await.map(drop),
             Purpose::Requests => match timeout(HELLO_TIMEOUT, peer.reader.receive()).await?? {
-                Request::Propose(change) => peer.send(&self.decide(change).await).await,
+                Request::Propose(change) => peer.send(&self.decide(*change).await).await,
                 Request::HoldsKeys => peer.send(&self.holds_keys().await).await,
                 Request::Survey => peer.send(&self.testify(&group)).await,
                 Request::HandOver(heir) => {

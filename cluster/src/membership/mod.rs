@@ -162,7 +162,7 @@ impl Topology {
         let Some(shard) = self.shard_of(node) else {
             return self.former(node).map(drop).ok_or(Refusal::UnknownNode(node));
         };
-        let is_importing = self.moves.open().any(|it| it.target.shard == shard.id);
+        let is_importing = self.moves.check_imports_nothing(shard.id).is_err();
         let has_slots = !shard.slots.is_empty() || is_importing;
         if shard.primary == node && shard.members.len() > 1 {
             return Err(Objection::HasReplicas.into());

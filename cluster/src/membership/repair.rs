@@ -71,7 +71,11 @@ fn succeed(topology: &Topology, health: &Health) -> Vec<Change> {
     };
     let vacated = health.failed.nodes.iter().filter_map(|&node| Some((seat(node)?, node)));
     let vacated = BTreeMap::from_iter(vacated);
-    let is_bare = |shard: &ShardRecord| shard.members.len() == 1 && shard.slots.is_empty();
+    let is_bare = |shard: &ShardRecord| {
+        shard.members.len() == 1
+            && shard.slots.is_empty()
+            && topology.moves.check_imports_nothing(shard.id).is_ok()
+    };
     let step = |&heir: &NodeId| {
         let old = *vacated.get(&seat(heir)?).filter(|&&old| old != heir)?;
         let (own, shard) = (topology.shard_of(heir)?, topology.shard_of(old)?);

@@ -331,6 +331,7 @@ impl Moves {
             let owns = |source: &ShardRecord| it.slots.iter().all(|s| source.slots.contains(s));
             if it.outcome.is_none() && !(source.is_some_and(owns) && target.is_some()) {
                 it.last_error = "a shard has left the cluster or given up the slots".into();
+                self.call_offs += u64::from(it.method == Method::KeyByKey);
                 it.end(Outcome::Failed, it.updated, &mut self.issued);
             }
             let now = (source.map_or(it.source, Party::of), target.map_or(it.target, Party::of));

@@ -194,7 +194,9 @@ impl<D: Data> Host for Mover<D> {
     }
 
     async fn propose(&self, change: MoveChange) -> Result<(), Fault> {
-        if let MoveChange::Retry { error, .. } = &change {
+        if let MoveChange::Retry { error, .. } = &change
+            && !self.cluster.is_removed()
+        {
             tracing::warn!("An attempt at moving slots has failed: {error}");
         }
         self.cluster.move_slots(change).await.map_err(|error| match error {

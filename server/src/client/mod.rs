@@ -8,8 +8,9 @@ mod registry;
 
 use std::sync::Arc;
 
-use slotraft_cluster::Offset;
+use slotraft_cluster::{Offset, Route, View};
 use slotraft_proto::reply::Protocol;
+use slotraft_proto::slot::Slot;
 
 use crate::access::Login;
 use crate::command::Command;
@@ -69,8 +70,13 @@ pub enum Replies {
 
 impl Client {
     pub fn new(server: Arc<Server>, handle: Arc<Handle>, laps: Laps) -> Client {
+        // While the office changes hands, a Sentinel may already name this node as the primary.
+        let is_plain_replica = |view: Arc<View>| {
+            view.is_replica()
+                && matches!(server.shard.route(&view, Slot::of_key(b"")), Route::Moved(_))
+        };
         let accepts_lag =
-            server.settings.current().is_in_group() && server.shard.view().is_replica();
+            server.settings.current().is_in_group() && is_plain_replica(server.shard.view());
         handle.profile.lock().accepts_lag = accepts_lag;
         Client {
             login: Login::new(&server.access, &handle.identity),

@@ -111,6 +111,11 @@ impl Settings {
             let dir = existing_folder(&self.current().dir.join(&values.config.dir));
             values.config_mut().dir = dir.map_err(|cause| refused("dir", cause))?;
         }
+        // The bus stays where it listens, and a rewrite must say so.
+        let bus_port = self.current().bus_port();
+        if values.config.has_peers() && values.config.bus_port() != bus_port {
+            values.config_mut().cluster_port = bus_port;
+        }
         apply(&values.config).map_err(|cause| refused(first_name, cause))?;
         *self.values.write() = values;
         Ok(())

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use slotraft_cluster::Shared;
 
 use crate::access::{UserChange, words};
+use crate::config::shareable_name;
 use crate::server::Server;
 
 pub use propose::Wish;
@@ -114,11 +115,16 @@ impl Server {
     /// Applies what has changed since the last call, and returns all that is shared. It may wait for the disk.
     pub fn follow_shared(&self) -> Shared {
         let Applied { shared: old, own } = &mut *self.sharing.0.lock();
-        let new = self.shard.view().topology.shared.clone();
+        let view = self.shard.view();
+        let new = match &self.cluster {
+            Some(cluster) if view.topology.nodes.is_empty() => cluster.shared(),
+            _ => view.topology.shared.clone(),
+        };
         if new == *old || self.settings.current().cluster_ignore_shared {
             return new;
         }
         let dropped = old.entries.keys().filter(|key| !new.entries.contains_key(*key));
+        let mut writes = vec![];
         for key in new.entries.keys().chain(dropped) {
             let (before, after) = (old.entries.get(key), new.entries.get(key));
             let Some(item) = Item::parse(key).filter(|_| before != after) else { continue };
@@ -129,9 +135,20 @@ impl Server {
             }
             let wanted = after.map_or_else(|| own.remove(key), |it| Some(it.value.clone()));
             if let Some(wanted) = wanted.filter(|wanted| *wanted != present) {
-                item.write(self, &wanted);
+                writes.push((item, wanted));
             }
         }
+        // Settings go in together if they can: a lower `maxmemory` must not act under the old policy.
+        let pairs = Vec::from_iter(writes.iter().filter_map(|(item, value)| match item {
+            Item::Setting(name) if shareable_name(name.as_bytes()).is_ok() => {
+                Some((Vec::from(*name), value.to_vec()))
+            }
+            _ => None,
+        }));
+        if pairs.len() > 1 {
+            let _ = self.reconfigure(&pairs, false);
+        }
+        writes.iter().for_each(|(item, value)| item.write(self, value));
         old.clone_from(&new);
         new
     }

@@ -95,11 +95,12 @@ impl Server {
         if name == DEFAULT_USER {
             let (user, config) =
                 (user.ok_or("The 'default' user cannot be removed")?, self.settings.current());
-            let has_secret = !config.masterauth.is_empty() || !config.requirepass.is_empty();
+            // `requirepass` does not count: it would go on opening the bus to clients who know it.
+            let has_secret = !config.masterauth.is_empty();
             if !(has_secret || config.bus_uses_tls() || user.is_open() && user.is_unrestricted()) {
                 return Err(
-                    "Nodes that restrict clients refuse remote peers that prove no secret, so \
-                            this would split the cluster. Set masterauth on every node first",
+                    "The bus needs a secret that does not depend on the default user. Set masterauth on \
+                     every node first",
                 );
             }
         }

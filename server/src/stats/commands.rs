@@ -69,6 +69,9 @@ impl Ledger {
 
     pub(super) fn add(&mut self, other: &Ledger) {
         for (&address, more) in &other.commands {
+            // A Sentinel port has an `INFO` and a `ROLE` of its own.
+            let namesake = self.commands.iter().find(|(_, it)| it.name == more.name);
+            let address = namesake.map_or(address, |(&known, _)| known);
             let add = |stats: &mut CommandStats| {
                 stats.calls += more.calls;
                 stats.time += more.time;
