@@ -141,3 +141,10 @@ fn the_guarantees_in_info_follow_config_set() {
     assert!(info(&server, "slotraft_durability").unwrap().ends_with("the OS had not flushed"));
     assert!(info(&server, "slotraft_failover").unwrap().ends_with("15.5 s"));
 }
+
+#[test]
+fn a_keepalive_longer_than_the_system_allows_shuts_no_client_out() {
+    let server = Server::start(&[]);
+    config(&server, &["SET", "tcp-keepalive", "86400"]);
+    assert_eq!(setting(&server, "tcp-keepalive"), "86400");
+}

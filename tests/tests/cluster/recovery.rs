@@ -80,3 +80,22 @@ fn takeover_saves_a_pair_that_has_lost_its_only_voter() {
     assert_eq!(ask(&cluster, 1, "GETSET foo changed"), Value::bulk("kept"));
     assert_eq!(cluster.members(1).len(), 1);
 }
+
+#[test]
+fn two_recoveries_at_once_end_in_one_cluster() {
+    let cluster = Cluster::form(1, 4, &[]);
+    write_keys(&cluster, "kept");
+    let dead = Vec::from_iter((2..5).map(|node| cluster.id(node))).join(" ");
+    // Frozen nodes keep each survey waiting, so the two overlap.
+    cluster.nodes[2..].iter().for_each(|node| node.freeze());
+    let recover = |node| ask(&cluster, node, &format!("CLUSTER RECOVER DEAD {dead}"));
+    std::thread::scope(|scope| drop([0, 1].map(|node| scope.spawn(move || recover(node)))));
+    let group = |node| ask(&cluster, node, "CLUSTER VIEW").get("cluster").cloned();
+    wait_until("the survivors are one cluster", || {
+        // Each may have given way to the other.
+        if cluster.members(0).len() > 2 {
+            recover(0);
+        }
+        (0..2).all(|node| cluster.members(node).len() == 2) && group(0) == group(1)
+    });
+}

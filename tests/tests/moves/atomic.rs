@@ -107,6 +107,8 @@ fn a_cancelled_move_leaves_nothing_behind() {
         "ERR Slot 3300 is already being moved",
     );
     expect(ask(target, "CLUSTER SETSLOT 3300 STABLE"), "ERR Slot 3300 is already being moved");
+    // For all that the target knows, its hidden keys are already the only copy.
+    expect(ask(target, "CLUSTER RESET"), "ERR CLUSTER RESET can't be called");
     expect(ask(target, &format!("CLUSTER MIGRATION CANCEL ID {task}")), "(integer) 1");
     wait_for_state(source, &task, "canceled");
     expect(ask(source, "DEL {b}:7"), "(integer) 1");

@@ -200,6 +200,7 @@ fn neither_side_of_an_open_slot_can_be_taken_away_from_under_its_keys() {
     open_slot(source, target);
     for (node, command) in [
         (source, "CLUSTER DELSLOTS 3300".to_owned()),
+        (source, "CLUSTER RESET".to_owned()),
         (target, format!("CLUSTER REPLICATE {}", id(source))),
     ] {
         expect(ask(node, &command), "ERR Slot 3300 is already being moved");

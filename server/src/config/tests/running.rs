@@ -109,3 +109,11 @@ fn guarantees_follow_the_settings_and_fit_in_info() {
     let slow = Config { cluster_enabled: true, cluster_node_timeout, ..Config::default() };
     assert!(slow.guarantees().failover.unwrap().ends_with("about 15.5 s"));
 }
+
+#[test]
+fn the_bus_keeps_its_port_when_it_turns_to_tls() {
+    let settings =
+        from_flags(&["--cluster-enabled", "yes", "--port", "7000", "--tls-port", "8000"]);
+    set(&settings, &[("tls-cluster", "yes")]).unwrap();
+    assert_eq!(get(&settings, "cluster-port"), "17000");
+}

@@ -52,11 +52,11 @@ enum Part {
     Failover,
     /// Forming, failing over and idling with 30 nodes
     Scale,
-    /// A sample of each family's commands
     /// Hit rate, memory and speed at `maxmemory`
     Cache,
     /// The size of a bitmap, and the error of a HyperLogLog
     Compact,
+    /// A sample of each family's commands
     Families {
         /// Only those with this in their names
         #[arg(default_value = "")]
