@@ -174,6 +174,11 @@ impl Detector {
         self.contacts.get(&node)?.last.as_ref().filter(|_| !self.suspicions.nodes.contains(&node))
     }
 
+    /// Whether heartbeats pass both ways. After a change of address ours may vanish while theirs arrive.
+    pub fn is_heard_by(&self, node: NodeId) -> bool {
+        self.alive(node).is_some_and(|theirs| !theirs.suspicions.nodes.contains(&self.me))
+    }
+
     /// Every node that is [`Self::alive`].
     pub fn living(&self) -> impl Iterator<Item = (NodeId, &Heartbeat)> {
         let heard = self.contacts.iter().filter_map(|(&node, it)| Some((node, it.last.as_ref()?)));

@@ -16,7 +16,7 @@ use crate::raft::Group;
 /// by every node, but a node that is back must hear its peers before it suspects them.
 const FIRST_REDIAL: Duration = Duration::from_millis(10);
 const LAST_REDIAL: Duration = Duration::from_millis(120);
-/// A peer that is silent is dialled anew this often, since TCP's own retries back off for minutes.
+/// A peer that is silent, or does not hear us, is dialled anew this often, since TCP's own retries back off for minutes.
 const SILENT_REDIAL: Duration = Duration::from_secs(1);
 
 impl Cluster {
@@ -45,7 +45,7 @@ impl Cluster {
     async fn keep_sending(&self, to: NodeId, mut connection: Connection) -> io::Result<()> {
         let (mut heartbeats, opened) = (self.heartbeat.subscribe(), Instant::now());
         let _listed = self.links.list(to, true);
-        while opened.elapsed() < SILENT_REDIAL || self.detector.lock().alive(to).is_some() {
+        while opened.elapsed() < SILENT_REDIAL || self.detector.lock().is_heard_by(to) {
             let heartbeat = heartbeats.borrow_and_update().clone();
             timeout(SILENT_REDIAL, connection.send(&heartbeat)).await??;
             let node_timeout = self.shard.tuning().node_timeout;

@@ -58,14 +58,22 @@ impl Cluster {
     /// Waits until any one node may be lost, and returns a shard's primary.
     #[track_caller]
     fn settled_primary(&self, shard: usize) -> usize {
-        let mut shards = None;
+        let (mut shards, mut last_seen) = (None, vec![]);
         wait_until("every node is in sync", || {
-            shards = self.shards(1).filter(|shards| shards.concat().len() == NODES.len());
-            NODES.into_iter().all(|node| {
+            let state = |node| {
                 let health = self.ask(node, &["INFO", "health"]);
-                health.is_some_and(|it| it.field("slotraft_stoppable") == Some("ok"))
-                    && (shards.is_some() && self.shards(node) == shards)
-            })
+                (
+                    health.and_then(|it| it.field("slotraft_stoppable").map(str::to_owned)),
+                    self.shards(node),
+                )
+            };
+            let seen = NODES.map(state).to_vec();
+            if std::mem::replace(&mut last_seen, seen.clone()) != seen {
+                println!("The nodes report {seen:?}");
+            }
+            shards = seen[0].1.clone().filter(|shards| shards.concat().len() == NODES.len());
+            shards.is_some()
+                && seen.iter().all(|it| it.0.as_deref() == Some("ok") && it.1 == shards)
         });
         shards.unwrap()[shard][0]
     }
