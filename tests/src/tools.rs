@@ -14,6 +14,7 @@ const REDIS_VERSION: &str = "8.8.0";
 const VALKEY_VERSION: &str = "9.1.0";
 const REDIS_PY_VERSION: &str = "8.2.1";
 const GLIDE_VERSION: &str = "2.7.0";
+const CELERY_VERSION: &str = "5.7.0";
 const BULLMQ_VERSION: &str = "3.4.4";
 const NODE_REDIS_VERSION: &str = "4.5.1";
 
@@ -68,6 +69,10 @@ pub fn python_with_glide() -> Option<PathBuf> {
 
 pub fn python_with_bullmq() -> Option<PathBuf> {
     python_with("bullmq", BULLMQ_VERSION)
+}
+
+pub fn python_with_celery() -> Option<PathBuf> {
+    python_with("celery", CELERY_VERSION)
 }
 
 fn python_with(package: &str, version: &str) -> Option<PathBuf> {

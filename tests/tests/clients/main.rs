@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use redis::cluster::{ClusterClientBuilder, cluster_pipe};
 use redis::{Commands, ProtocolVersion};
+use slotraft_tests::server::Running;
 use slotraft_tests::{Cluster, Server, Value, tools, wait_until};
 
 /// Keys in the first, second and last third of the slots.
@@ -28,15 +29,6 @@ fn run(program: &mut Command, args: &str) -> String {
     let output = std::fs::read_to_string(log.path()).unwrap();
     assert!(process.0.wait().unwrap().success(), "{program:?} failed:\n{output}");
     output
-}
-
-/// Keeps a program from outliving a test that fails.
-struct Running(std::process::Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 fn address(node: &Server) -> String {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use slotraft_tests::server::Running;
 use slotraft_tests::{Cluster, Server, Value, tools, wait_until};
 
 use crate::{ask, assert_keys, write_keys};
@@ -20,15 +21,6 @@ fn run(cli: &Path, args: &str) -> String {
     let is_clean = !report.contains("[ERR]") && !report.contains("[WARNING]");
     assert!(process.0.wait().unwrap().success() && is_clean, "{args}:\n{report}");
     report
-}
-
-/// Keeps a program from outliving a test that fails.
-struct Running(std::process::Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 fn grow_and_shrink(cli: &Path) {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod failover;
+mod libraries;
 
 use slotraft_tests::port::Ports;
 use slotraft_tests::{Client, Cluster, Server, Value, tools, wait_until};
