@@ -4,24 +4,17 @@
 //! index, saves old values for a running snapshot, raises events, and logs. A command that changed data
 //! is logged as it was received, unless it calls [`Db::log_as`].
 
-use slotraft_cluster::{Offset, Shard};
-use slotraft_proto::request::Request;
+use slotraft_cluster::Shard;
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 
 use super::events::Edited;
 use super::{Event, Journal, Keyspace, Locks, Shelf, SlotData, Timer};
-use crate::batch::Call;
 use crate::blocking::Wait;
-use crate::client::{Client, Commit};
-use crate::command::CommandError;
 use crate::config::Config;
-use crate::pubsub::Origin;
 use crate::table::{self, Entry, Place, Usage};
-use crate::value::{Kind, Value};
+use crate::value::Kind;
 
-/// An edited string stays packed, and is copied by each edit, up to this size.
-const MAX_PACKED_EDIT: usize = 128;
 const UNDECLARED: &str = "a command touches only the keys that it declares";
 
 #[derive(Clone, Copy)]
@@ -71,9 +64,9 @@ pub struct Db<'a> {
     config: &'a Config,
     mode: Mode<'a>,
     now: UnixMillis,
-    changed: bool,
-    logged: bool,
-    in_transaction: bool,
+    pub(super) changed: bool,
+    pub(super) logged: bool,
+    pub(super) in_transaction: bool,
     raises_events: bool,
     /// The hash of the key whose use this command has counted last.
     pub(super) last_used: Option<u64>,
@@ -210,63 +203,6 @@ impl<'a> Db<'a> {
         self.note_changes(found, key, 1);
     }
 
-    /// Changes a string in place, starting from an empty one if the key is missing.
-    pub fn edit_string<T>(
-        &mut self,
-        key: &[u8],
-        event: Event,
-        edit: impl FnOnce(&mut Vec<u8>) -> T,
-    ) -> Result<T, CommandError> {
-        self.update_string(key, event, |bytes| (edit(bytes), true))
-    }
-
-    /// As [`Self::edit_string`], for an edit that also says whether it changed anything. It must change
-    /// an empty string, since that may be a new key's.
-    #[inline]
-    pub fn update_string<T>(
-        &mut self,
-        key: &[u8],
-        event: Event,
-        edit: impl FnOnce(&mut Vec<u8>) -> (T, bool),
-    ) -> Result<T, CommandError> {
-        let found = self.find(key);
-        let place =
-            found.place.unwrap_or_else(|| self.insert(found, Entry::new(key, None, b"", None)));
-        let (result, changed) = self.edit_bytes(found, place, edit)?;
-        if changed {
-            self.note_edit(Edited { found, emptied: false }, 1, key, event);
-        }
-        Ok(result)
-    }
-
-    /// Changes a string in place if the key exists, and returns whether it does. `edit` says whether it
-    /// changed anything.
-    pub fn revise_string(
-        &mut self,
-        key: &[u8],
-        event: Event,
-        edit: impl FnOnce(&mut Vec<u8>) -> bool,
-    ) -> Result<bool, CommandError> {
-        let found = self.find(key);
-        let Some(place) = found.place else { return Ok(false) };
-        if self.edit_bytes(found, place, edit)? {
-            self.note_edit(Edited { found, emptied: false }, 1, key, event);
-        }
-        Ok(true)
-    }
-
-    fn edit_bytes<T>(
-        &mut self,
-        found: Found,
-        place: Place,
-        edit: impl FnOnce(&mut Vec<u8>) -> T,
-    ) -> Result<T, CommandError> {
-        self.entry_mut(found, place).edit(MAX_PACKED_EDIT, |value| match value {
-            Value::String(bytes) => Ok(edit(bytes)),
-            _ => Err(CommandError::WRONG_TYPE),
-        })
-    }
-
     /// Returns whether the key exists.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMillis>) -> bool {
         let found = self.find(key);
@@ -289,92 +225,6 @@ impl<'a> Db<'a> {
         self.note_changes(found, key, 1);
         self.raise(event, key);
         true
-    }
-
-    /// Logs this instead of the command as received. A command may log several.
-    pub fn log_as(&mut self, command: &[&[u8]]) {
-        self.logged = true;
-        self.record(command);
-    }
-
-    /// Logs what was done. `request` is the command as received. Returns the offset that
-    /// the reply depends on, and whether that is this command's own entry.
-    #[inline(always)]
-    pub fn finish(&mut self, request: &[u8]) -> (Offset, bool) {
-        let Mode::Primary(shard) = self.mode else { return (Offset(0), false) };
-        let (offset, appended) = self.log(shard, request);
-        if !self.journal.posts.is_empty() {
-            self.deliver_posts(shard, offset);
-        }
-        (offset, appended)
-    }
-
-    #[inline(never)]
-    fn deliver_posts(&mut self, shard: &Shard, offset: Offset) {
-        let posts = &mut self.journal.posts;
-        let commit = Commit::pending(&shard.tenure(), offset.max(posts.floor));
-        self.keyspace.hub.deliver(posts, Origin::Executed(commit.as_ref()));
-    }
-
-    /// Call once a command has run for `client`, before the next. It takes what the command has published,
-    /// and has its reads tracked.
-    #[inline]
-    pub fn attribute(&mut self, client: &mut Client, call: &Call<'_>) {
-        if client.reads.are_remembered() {
-            self.remember_reads(&client.handle, call);
-        }
-        if !client.posts.is_empty() {
-            self.journal.posts.append(&mut client.posts);
-        }
-    }
-
-    #[inline(always)]
-    fn log(&mut self, shard: &Shard, request: &[u8]) -> (Offset, bool) {
-        let verbatim = self.verbatim(request);
-        if let Some(end) = self.journal.append(shard, self.index, verbatim) {
-            self.locks.for_each(|data| data.last_write = end);
-            return (end, true);
-        }
-        let mut latest = Offset(0);
-        match self.locks {
-            Locks::Several(_, Some(_)) => latest = shard.end(),
-            _ => self.locks.for_each(|data| latest = latest.max(data.last_write)),
-        }
-        (latest, false)
-    }
-
-    /// The request, if it is to be logged as it is.
-    #[inline(always)]
-    fn verbatim<'r>(&self, request: &'r [u8]) -> &'r [u8] {
-        if self.changed && !self.logged && self.is_recording() { request } else { b"" }
-    }
-
-    /// Whether anything reads the log, so that a costly entry is worth making.
-    #[inline(always)]
-    pub fn is_recording(&self) -> bool {
-        matches!(self.mode, Mode::Primary(shard) if shard.is_recording())
-    }
-
-    /// Runs several commands, each through [`Self::step`], that are logged as one. None of them waits.
-    pub fn transaction<T>(&mut self, run: impl FnOnce(&mut Self) -> T) -> T {
-        self.in_transaction = true;
-        let result = run(self);
-        self.journal.make_atomic();
-        result
-    }
-
-    pub fn step<T>(
-        &mut self,
-        index: usize,
-        request: Request<'_>,
-        run: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        self.in_database(index, |db| {
-            let result = run(db);
-            db.journal.record_verbatim(db.verbatim(request.encoded()));
-            (db.changed, db.logged, db.last_used) = (false, false, None);
-            result
-        })
     }
 
     /// Makes the command wait, and its reply the one for a timeout. In a transaction it is answered at
@@ -419,12 +269,6 @@ impl<'a> Db<'a> {
     pub(super) fn count_changes(&mut self, count: usize) {
         self.changed = true;
         self.journal.tally.changes += count as u64;
-    }
-
-    pub(super) fn record(&mut self, command: &[&[u8]]) {
-        if self.is_recording() {
-            self.journal.record(command);
-        }
     }
 
     #[inline]
