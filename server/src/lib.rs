@@ -21,6 +21,7 @@ mod metrics;
 mod migrate;
 mod monitoring;
 mod persistence;
+pub mod psync;
 mod pubsub;
 mod scripting;
 mod sentinel;

@@ -28,7 +28,7 @@ impl Refused {
     }
 }
 
-trait Stream: Read + Write + Send + Sync {}
+pub trait Stream: Read + Write + Send + Sync {}
 impl<T: Read + Write + Send + Sync> Stream for T {}
 
 pub struct Client {
@@ -64,6 +64,11 @@ impl Client {
             None => Box::new(socket.try_clone()?),
         };
         Ok(Client { stream: BufReader::new(stream), socket })
+    }
+
+    /// For a protocol that is not one of requests and replies: the stream, and the socket beneath it.
+    pub fn into_parts(self) -> (BufReader<Box<dyn Stream>>, TcpStream) {
+        (self.stream, self.socket)
     }
 
     pub fn send(&mut self, command: &[&str]) -> anyhow::Result<()> {
@@ -111,6 +116,6 @@ impl Client {
     }
 }
 
-fn is_timeout(error: &io::Error) -> bool {
+pub fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }
