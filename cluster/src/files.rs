@@ -54,7 +54,9 @@ pub fn create_dir(path: &Path) -> io::Result<()> {
 /// Puts a finished file in its place: sync, rename, sync the folder.
 pub fn publish(file: NamedTempFile, path: &Path) -> io::Result<File> {
     file.as_file().sync_all().map_err(about(path))?;
-    let file = file.persist(path).map_err(|failed| about(path)(failed.error))?;
+    // Not `persist`, which bypasses the C library and so the tests' faulty disk.
+    fs::rename(file.path(), path).map_err(about(path))?;
+    let (file, _) = file.keep()?;
     sync_entry(path)?;
     Ok(file)
 }

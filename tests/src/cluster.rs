@@ -1,8 +1,8 @@
 //! A cluster of real slotraft processes, and a client that follows its redirects.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::time::Duration;
-use std::{fs, io};
 
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
 
@@ -105,9 +105,7 @@ impl Cluster {
 
     /// Kills a node and empties its folder.
     pub fn wipe(&mut self, node: usize) {
-        let node = &mut self.nodes[node];
-        node.kill();
-        fs::remove_dir_all(node.dir()).and_then(|()| fs::create_dir(node.dir())).unwrap();
+        self.nodes[node].wipe();
     }
 
     /// Waits until all nodes agree on the slots, every copy is in sync, and the voters are chosen.

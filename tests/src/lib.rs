@@ -3,6 +3,7 @@
 pub mod client;
 pub mod cluster;
 pub mod differential;
+pub mod disk;
 pub mod port;
 pub mod server;
 pub mod tools;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
+use crate::disk::{Disk, Unsynced};
 use crate::port::Ports;
 use crate::{Client, tools};
 
@@ -45,6 +46,7 @@ pub struct Server {
     process: Option<Child>,
     port: Ports,
     dir: PathBuf,
+    disk: Option<Disk>,
     /// Holds `dir` and, beside it, the log: the server's folder has only the server's files.
     root: TempDir,
 }
@@ -72,7 +74,8 @@ impl Server {
         let dir = root.path().join("data");
         fs::create_dir(&dir).expect("cannot create the server's folder");
         let (program, port) = (program.into(), Ports::reserve(1));
-        let mut server = Self { program, flags: Vec::new(), process: None, port, dir, root };
+        let mut server =
+            Self { program, flags: Vec::new(), process: None, port, dir, disk: None, root };
         server.set_flags(flags);
         server
     }
@@ -85,6 +88,34 @@ impl Server {
     /// Replaces the program for later starts, so that one server can open another's files.
     pub fn set_program(&mut self, program: impl Into<PathBuf>) {
         self.program = program.into();
+    }
+
+    /// Puts later starts on a disk that can be made to fail.
+    pub fn use_faulty_disk(&mut self) {
+        self.disk = Some(Disk::new(&self.dir, &self.root.path().join("disk")));
+    }
+
+    #[track_caller]
+    pub fn disk(&self) -> &Disk {
+        self.disk.as_ref().expect("the server is not on a faulty disk")
+    }
+
+    /// Kills a server that is on a faulty disk, and leaves its folder as a power cut would.
+    #[track_caller]
+    pub fn cut_power(&mut self, unsynced: Unsynced) {
+        self.kill();
+        self.disk().cut_power(unsynced);
+    }
+
+    /// Kills the server and empties its folder.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(&self.dir).and_then(|()| fs::create_dir(&self.dir)).unwrap();
+        self.disk.iter().for_each(Disk::settle);
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.is_some() && self.exit_status().is_none()
     }
 
     pub fn port(&self) -> u16 {
@@ -142,6 +173,7 @@ impl Server {
             .args(["--bind", "127.0.0.1", "--port", &self.port().to_string(), "--dir"])
             .arg(&self.dir)
             .args(flags)
+            .envs(self.disk.iter().flat_map(Disk::environment))
             .current_dir(&self.dir)
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("cannot share the server's log"))

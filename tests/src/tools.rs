@@ -24,13 +24,26 @@ pub fn slotraft() -> PathBuf {
         // Servers run in their own folders, where a relative path would mean something else.
         return std::path::absolute(path).expect("SLOTRAFT_BIN is not a path");
     }
+    built("slotraft")
+}
+
+/// The library behind [`crate::disk`].
+pub fn fault_shim() -> PathBuf {
+    built("examples/libfault_shim.so")
+}
+
+fn built(name: &str) -> PathBuf {
     let mut folder = env::current_exe().expect("cannot locate the running program");
     folder.pop();
     if folder.ends_with("deps") {
         folder.pop();
     }
-    let path = folder.join("slotraft");
-    assert!(path.exists(), "{} is missing: run `cargo build` first", path.display());
+    let path = folder.join(name);
+    assert!(
+        path.exists(),
+        "{} is missing: run `cargo build --workspace --all-targets`",
+        path.display()
+    );
     path
 }
 
