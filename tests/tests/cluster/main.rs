@@ -1,6 +1,7 @@
 //! Forming a cluster and being routed through it, with real processes and default settings.
 
 mod addresses;
+mod distant;
 mod founding;
 mod meet;
 mod recovery;
