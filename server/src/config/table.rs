@@ -213,8 +213,8 @@ settings! {
         => busy_reply_threshold: Duration = "5000", Millis(0, LONG), Live;
     /// The most memory that a worker's Lua state may take, and that cached scripts may take in all.
     "lua-memory-limit" => lua_memory_limit: usize = "1gb", Memory(MB, LONG), Live;
-    /// After how many runs within its declared keys' slots a script runs beside others; 0 for never.
-    "lua-trust-after" => lua_trust_after: u32 = "1000", Integer(0, INT), Live;
+    /// After how many runs within its declared keys' slots a script runs beside others; 0 for never. Only for scripts that declare their keys.
+    "lua-trust-after" => lua_trust_after: u32 = "0", Integer(0, INT), Live;
 
     /// The least severe messages to print.
     "loglevel" => loglevel: LogLevel = "notice", LOG_LEVELS, Live;

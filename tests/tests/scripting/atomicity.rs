@@ -18,15 +18,9 @@ struct Stage {
 }
 
 impl Stage {
-    fn new(trust_after: &str) -> Stage {
-        let server = Server::start(&[
-            "--io-threads",
-            "8",
-            "--busy-reply-threshold",
-            "0",
-            "--lua-trust-after",
-            trust_after,
-        ]);
+    fn new(flags: &[&str]) -> Stage {
+        let server =
+            Server::start(&[&["--io-threads", "8", "--busy-reply-threshold", "0"], flags].concat());
         let (actors, director) = ([server.client(), server.client()], server.client());
         Stage { server, actors, director }
     }
@@ -52,7 +46,10 @@ fn pair(first: i64, second: i64) -> Value {
 
 #[test]
 fn scripts_that_each_want_the_others_key_run_in_turn() {
-    let mut stage = Stage::new("1000");
+    let mut stage = Stage::new(&[]);
+    // However long a script has kept to its keys, it may leave them the next time.
+    (0..2000).for_each(|_| stage.director.send(&["EVAL", MIDWAY, "1", "c", "c"]).unwrap());
+    (0..2000).for_each(|_| _ = stage.director.receive().unwrap());
     stage.actors[0].send(&["EVAL", MIDWAY, "1", "a", "b", "echo"]).unwrap();
     stage.wait_until_called("echo");
     stage.actors[1].send(&["EVAL", MIDWAY, "1", "b", "a", "ping"]).unwrap();
@@ -62,7 +59,7 @@ fn scripts_that_each_want_the_others_key_run_in_turn() {
 
 #[test]
 fn trusted_scripts_run_side_by_side() {
-    let mut stage = Stage::new("1");
+    let mut stage = Stage::new(&["--lua-trust-after", "1"]);
     run(&mut stage.director, &["EVAL", MIDWAY, "1", "{c}1", "{c}2"]);
     stage.actors[0].send(&["EVAL", MIDWAY, "1", "{a}1", "{a}2", "echo"]).unwrap();
     stage.actors[1].send(&["EVAL", MIDWAY, "1", "{b}1", "{b}2", "ping"]).unwrap();
@@ -73,7 +70,7 @@ fn trusted_scripts_run_side_by_side() {
 
 #[test]
 fn of_two_trusted_scripts_that_cross_one_gives_way_and_trust_is_lost() {
-    let mut stage = Stage::new("1");
+    let mut stage = Stage::new(&["--lua-trust-after", "1"]);
     run(&mut stage.director, &["EVAL", MIDWAY, "1", "c", "c"]);
     stage.actors[0].send(&["EVAL", MIDWAY, "1", "a", "b", "echo"]).unwrap();
     stage.actors[1].send(&["EVAL", MIDWAY, "1", "b", "a", "ping"]).unwrap();

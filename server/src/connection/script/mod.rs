@@ -6,9 +6,9 @@
 //!
 //! - A script runs as the node's one *roamer*, which may wait for any slot. Whoever holds that slot is
 //!   either running or gives up waiting, so the roamer always gets it.
-//! - Only a script that has run `lua-trust-after` times and never left its declared slots is *trusted*,
-//!   and runs beside others. If it leaves them after all, it is never trusted again. This time it starts
-//!   over as the roamer or, if it has written, takes the slot as soon as that or the roamer's place is free.
+//! - Only under `lua-trust-after`, a script that has run that often and never left its declared slots is
+//!   *trusted*, and runs beside others. If it leaves them after all, it is never trusted again. This time it
+//!   starts over as the roamer or, if it has written, takes the slot once that or the roamer's place is free.
 //! - If neither comes free, the roamer is waiting for this script. Its command then fails.
 
 mod calls;
