@@ -4,7 +4,7 @@
 //! transaction is atomic here, on replicas and across a failover. Commands that take time and touch no key,
 //! such as `CONFIG SET`, run after the slots are unlocked, and their replies are put in their places.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::dispatch::{Deferred, Round, Stop};
 use super::script;
@@ -12,7 +12,7 @@ use crate::batch::Call;
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Reply};
 use crate::diagnostics::Source;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, now};
 use crate::transaction::{Transaction, Watches};
 
 /// The commands that act at once, even after `MULTI`.
@@ -27,6 +27,12 @@ const TOO_LARGE: CommandError =
 
 pub(super) fn is_queued(call: &Call<'_>) -> bool {
     !NOT_QUEUED.contains(&call.command.name)
+}
+
+/// Later commands may run the script that this loads, or depend on the time that it takes.
+fn keeps_its_turn(call: &Call<'_>) -> bool {
+    let name = call.command.name;
+    name.starts_with("script|") || (name == "debug" && call.args().keyword("SLEEP"))
 }
 
 impl Round<'_> {
@@ -113,7 +119,8 @@ impl Round<'_> {
             Reply::new(out, client.protocol).null_array();
         } else {
             Reply::new(out, client.protocol).array_header(transaction.calls.len());
-            let (config, mut started) = (self.config, Instant::now());
+            let (config, begun) = (self.config, Instant::now());
+            let mut started = begun;
             db.transaction(|db| {
                 for owned in &transaction.calls {
                     let (call, mark) = (owned.borrow(), out.len());
@@ -131,8 +138,7 @@ impl Round<'_> {
                         Handler::Script(naming) => {
                             script::run_queued(db, client, &terms, (&call, naming), out)
                         }
-                        // Later commands of the transaction may run the script that this loads.
-                        Handler::Waiting(handler) if call.command.name.starts_with("script|") => {
+                        Handler::Waiting(handler) if keeps_its_turn(&call) => {
                             script::run_at_once(handler, client, &call, reply)
                         }
                         Handler::ClientData(handler) => handler(client, db, call.args(), reply),
@@ -151,6 +157,10 @@ impl Round<'_> {
                     }
                 }
             });
+            // Waiting clients must not be served a key that has expired meanwhile.
+            if started - begun >= Duration::from_millis(1) {
+                self.now = now();
+            }
         }
         let logged = db.finish(b"");
         drop(db);

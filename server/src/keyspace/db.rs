@@ -271,6 +271,11 @@ impl<'a> Db<'a> {
         self.journal.tally.changes += count as u64;
     }
 
+    /// For a command whose two edits are one change to `save` rules and `INFO`.
+    pub fn discount_change(&mut self) {
+        self.journal.tally.changes -= 1;
+    }
+
     #[inline]
     pub(super) fn data(&mut self, found: Found) -> &mut SlotData {
         match &mut self.locks {

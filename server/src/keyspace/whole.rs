@@ -1,5 +1,7 @@
 //! What only the roamer can do: operations on the whole keyspace.
 
+use std::time::Instant;
+
 use parking_lot::MutexGuard;
 use slotraft_cluster::moves::Part;
 use slotraft_proto::slot::{SLOT_COUNT, Slot};
@@ -72,22 +74,36 @@ impl Db<'_> {
         entries.filter(|entry| !self.has_expired(entry)).for_each(&mut visit);
     }
 
-    /// Visits about `count` keys from `cursor` on. Returns the next cursor, which is 0 at the end.
-    pub fn scan(&mut self, cursor: u64, mut count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
+    /// Visits about `count` keys from `cursor` on, and expires those that are due. Returns the next cursor,
+    /// which is 0 at the end.
+    pub fn scan(&mut self, cursor: u64, count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
+        let mut due = vec![];
+        let next = self.walk(cursor, count, |entry| match self.has_expired(entry) {
+            true => due.push(entry.key().to_vec()),
+            false => visit(entry),
+        });
+        let office = self.locks.access();
+        for key in due {
+            let slot = Slot::of_key(&key);
+            if self.access_to(slot).is_none() {
+                self.reach(Some(slot), Instant::now());
+            }
+            if self.access_to(slot) == Some(office) {
+                self.untouched(|db| db.find(&key));
+            }
+        }
+        next
+    }
+
+    fn walk(&self, cursor: u64, mut count: usize, mut visit: impl FnMut(&Entry)) -> u64 {
         let slot_bits = SLOT_COUNT.ilog2();
         let mut hash = cursor >> slot_bits << (64 - CURSOR_HASH_BITS);
         for slot in Slot::all().skip(cursor as usize % SLOT_COUNT) {
             if let Some(shelf) =
                 self.visit(slot).shelf(self.index).filter(|it| !it.table.is_empty())
+                && let Some(next) = shelf.table.scan(hash, &mut count, &mut visit)
             {
-                let next = shelf.table.scan(hash, &mut count, |entry| {
-                    if !self.has_expired(entry) {
-                        visit(entry);
-                    }
-                });
-                if let Some(next) = next {
-                    return (next >> (64 - CURSOR_HASH_BITS) << slot_bits) | slot.index() as u64;
-                }
+                return (next >> (64 - CURSOR_HASH_BITS) << slot_bits) | slot.index() as u64;
             }
             hash = 0;
         }

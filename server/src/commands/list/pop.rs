@@ -169,5 +169,6 @@ pub fn move_element(
             Ok(())
         })?;
     }
+    db.discount_change();
     Ok(Some(element))
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,9 @@ use crate::transport::Outbound;
 const WRITE_SIZE: usize = 64 << 10;
 const MAX_REPLY: u64 = 4096;
 const MAX_IDLE: Duration = Duration::from_secs(10);
+
+/// Each connection holds a reference.
+static OPEN: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 const NOT_SENT: CommandError =
     CommandError::fixed("IOERR error or timeout writing to target instance");
@@ -62,8 +66,13 @@ async fn converse(
         None => {
             let dial = async { server.secure(connect(options).await?).await };
             let stream = within(patience, dial).await.ok_or(NOT_SENT)?;
-            let mut link =
-                Remote { stream: BufReader::new(stream), terms, patience, used: Instant::now() };
+            let mut link = Remote {
+                stream: BufReader::new(stream),
+                terms,
+                patience,
+                used: Instant::now(),
+                _counted: OPEN.clone(),
+            };
             // The keys wait for these replies, or a refused `SELECT` would put them in the wrong database.
             link.write(&opening).await?;
             for _ in 0..1 + usize::from(!options.credentials.is_empty()) {
@@ -111,9 +120,14 @@ pub struct Remote {
     terms: [Vec<u8>; 3],
     patience: Duration,
     used: Instant,
+    _counted: Arc<()>,
 }
 
 impl Remote {
+    pub fn open_count() -> usize {
+        Arc::strong_count(&OPEN) - 1
+    }
+
     /// False if the other end has hung up, or may have.
     fn is_usable(&mut self) -> bool {
         let read =

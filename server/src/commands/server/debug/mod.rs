@@ -1,7 +1,7 @@
 //! `DEBUG`: what test suites and `redis-cli --cluster` ask of it. `enable-debug-command` must allow it.
 //!
 //! Redis declares it as one command without keys, so its actions are listed here and not in the command
-//! table. None runs on a worker, and so in a transaction each runs after the commands on data.
+//! table. None runs on a worker, and so in a transaction all but `SLEEP` run after the commands on data.
 
 mod data;
 mod digest;
@@ -144,7 +144,7 @@ fn let_scripts_debug<'a>(
 fn sleep<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     let seconds = args.next().and_then(double::parse).unwrap_or_default();
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
-    if client.in_script {
+    if !client.may_wait {
         std::thread::sleep(time);
         return at_once(Ok(reply.ok()));
     }

@@ -105,6 +105,7 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     // Snapshots are taken without a fork.
     report.field("total_forks", 0);
     report.field("latest_fork_usec", 0);
+    report.field("migrate_cached_sockets", crate::commands::Remote::open_count());
     report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
     report.field("expired_subkeys", total.expired_fields);
     report.field("expired_keys", total.expired);
