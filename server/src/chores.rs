@@ -30,6 +30,7 @@ fn expire(server: &Server) {
     crate::memory::count_in_steps();
     let (meter, mut journal) = (server.stats.new_meter(), Journal::default());
     loop {
+        wait_while_paused(server);
         let (config, started) = (server.settings.current(), Instant::now());
         let is_paused = server.expiry_paused.load(Relaxed) || server.pause.current().is_some();
         let more =
@@ -46,15 +47,20 @@ fn expire(server: &Server) {
 
 fn enforce_limits(server: &Server) {
     for turn in 0.. {
+        wait_while_paused(server);
         server.follow_shared();
         let config = server.settings.current();
         if turn % TURNS_PER_INSPECTION == 0 || config.client_memory_limit() > 0 {
             server.clients.inspect(&config, server.pause.current().is_some());
         }
-        if let most @ 1.. = config.tracking_table_max_keys {
-            server.keyspace.limit_tracked_keys(most);
-        }
+        server.keyspace.limit_tracked_keys(config.tracking_table_max_keys);
         sleep(LIMITS_INTERVAL);
+    }
+}
+
+fn wait_while_paused(server: &Server) {
+    while server.chores_paused.load(Relaxed) {
+        sleep(EXPIRY_INTERVAL);
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Server {
     pub started: Instant,
     /// `DEBUG SET-ACTIVE-EXPIRE 0`.
     pub expiry_paused: AtomicBool,
+    /// `DEBUG PAUSE-CRON`.
+    pub chores_paused: AtomicBool,
     /// Held by the shutdown in progress.
     pub stopping: tokio::sync::Mutex<()>,
     /// Present while that shutdown waits for replicas. Dropping it calls the shutdown off.
@@ -72,6 +74,7 @@ impl Server {
             stats,
             started: Instant::now(),
             expiry_paused: false.into(),
+            chores_paused: false.into(),
             stopping: tokio::sync::Mutex::new(()),
             shutdown_veto: parking_lot::Mutex::new(None),
             logging,
@@ -110,6 +113,7 @@ impl Server {
             },
         )?;
         self.keyspace.eviction.reconsider();
+        self.keyspace.limit_tracked_keys(self.settings.current().tracking_table_max_keys);
         self.config_version.fetch_add(1, Release);
         Ok(())
     }

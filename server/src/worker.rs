@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::client::{Client, Closed};
 use crate::connection::Connection;
 use crate::keyspace::Location;
+use crate::scripting::await_flushes;
 use crate::server::Server;
 use crate::stats::{Laps, Meter};
 use crate::transport::Arrival;
@@ -26,7 +27,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(server: &Server, number: usize) -> io::Result<Arc<Worker>> {
+    pub fn start(server: &Arc<Server>, number: usize) -> io::Result<Arc<Worker>> {
         // The multi-thread flavour, although it has one thread, since only that one can hand its other
         // tasks on when one of them has to block.
         let mut builder = Builder::new_multi_thread();
@@ -37,6 +38,8 @@ impl Worker {
             .enable_all()
             .build()?;
         let (lobby, meter) = (server.shard.lobby(runtime.handle()), server.stats.new_meter());
+        let server = server.clone();
+        runtime.spawn(async move { await_flushes(&server.scripts.cache).await });
         Ok(Arc::new(Worker {
             runtime,
             lobby,

@@ -118,8 +118,9 @@ impl Db<'_> {
 
 impl Keyspace {
     /// Keeps to `tracking-table-max-keys` by telling readers that keys have changed although they have
-    /// not. It waits for slots.
+    /// not. It waits for slots. Zero is no limit.
     pub fn limit_tracked_keys(&self, most: usize) {
+        let most = if most == 0 { usize::MAX } else { most };
         let trackers = &self.hub.trackers;
         let slots = Slot::all().chain(Slot::all()).skip(fastrand::usize(..SLOT_COUNT));
         for slot in slots.take(SLOT_COUNT) {

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::flags::script_flags;
@@ -45,6 +46,8 @@ pub struct Cache {
     age: AtomicU64,
     /// A copy of the last flush's stamp, for workers to read without the lock.
     last_flush: AtomicU64,
+    /// For workers that are idle.
+    pub(super) flushes: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -120,13 +123,19 @@ impl Cache {
         let mut contents = self.contents.lock();
         let flushed = contents.next_stamp();
         contents.flush(flushed);
-        self.last_flush.fetch_max(flushed, Relaxed);
+        self.announce_flush(flushed);
         Update { flushed, loaded: vec![] }
     }
 
     pub(super) fn merge_flush(&self, stamp: Stamp) {
         self.contents.lock().flush(stamp);
-        self.last_flush.fetch_max(stamp, Relaxed);
+        self.announce_flush(stamp);
+    }
+
+    fn announce_flush(&self, stamp: Stamp) {
+        if self.last_flush.fetch_max(stamp, Relaxed) < stamp {
+            self.flushes.send_replace(());
+        }
     }
 
     #[inline]

@@ -91,6 +91,14 @@ fn follow_flushes(cache: &Cache) {
     }
 }
 
+/// Runs on each worker, so that a flush frees the state of one that runs no further script.
+pub async fn await_flushes(cache: &Cache) {
+    let mut flushes = cache.flushes.subscribe();
+    while flushes.changed().await.is_ok() {
+        follow_flushes(cache);
+    }
+}
+
 fn discard_interpreter(kind: Kind) {
     INTERPRETERS.with(|interpreters| interpreters[kind as usize].take());
 }

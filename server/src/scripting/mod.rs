@@ -26,7 +26,7 @@ use crate::command::CommandError;
 
 pub use cache::{Cache, EVICTED_SCRIPTS, NO_SCRIPT};
 pub use flags::{Flags, ScriptFlag, library_name};
-pub use interpreter::{Program, check_script, memory_in_use};
+pub use interpreter::{Program, await_flushes, check_script, memory_in_use};
 pub use libraries::{Libraries, Library, Patience};
 pub use session::{BadCall, Host};
 pub use slow::{SlowScripts, Supervisor};

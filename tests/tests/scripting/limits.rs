@@ -142,3 +142,16 @@ fn maxmemory_stops_a_script_before_its_first_write_or_not_at_all() {
         run(&mut client, &["EVAL", script, "0"]);
     }
 }
+
+#[test]
+fn a_flush_frees_the_lua_states_of_idle_workers() {
+    let server = Server::start(&["--io-threads", "4"]);
+    let mut clients = [(); 4].map(|()| server.client());
+    clients.iter_mut().for_each(|client| _ = run(client, &["EVAL", "return 1", "0"]));
+    let is_freed = |client: &mut Client| {
+        run(client, &["INFO", "memory"]).field("used_memory_lua") == Some("0")
+    };
+    assert!(!is_freed(&mut clients[0]));
+    run(&mut clients[0], &["SCRIPT", "FLUSH"]);
+    wait_until("every state is freed", || is_freed(&mut clients[0]));
+}

@@ -11,7 +11,7 @@ mod protocol;
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use slotraft_proto::{double, glob};
@@ -60,6 +60,7 @@ const ACTIONS: &[Action] = &[
     action("LOADAOF", 0..=0, load_aof, "Rebuilds a lone server's data from its AOF."),
     action("LOG text", 1..=1, log, "Writes to the server's log."),
     action("OBJECT key", 1..=1, data::object, "Describes how a value is stored, even if it is due to expire."),
+    action("PAUSE-CRON 0|1", 1..=1, pause_chores, "With 1, expiry, eviction and the limits on clients are left to commands."),
     action("PAUSE-MOVES step|NONE", 1..=1, moves::pause, "Has this node's part in slot moves wait at a step."),
     action("POPULATE count [prefix [size]]", 1..=3, data::populate, "Creates the missing keys among prefix:0, prefix:1 and so on."),
     action("PROTOCOL type", 1..=1, protocol::sample, "Answers with a sample of a reply type."),
@@ -118,26 +119,29 @@ fn log<'a>(_: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'
     at_once(Ok(reply.ok()))
 }
 
-fn set_active_expire<'a>(
-    client: &'a mut Client,
+/// Sets `flag` to whether the argument is `raised_by`.
+fn switch<'a>(
+    flag: &AtomicBool,
+    raised_by: bool,
     mut args: Args<'a>,
     reply: Reply<'a>,
 ) -> Pending<'a> {
-    at_once(args.integer().map(|active| {
-        client.server.expiry_paused.store(active == 0, Relaxed);
+    at_once(args.integer().map(|number| {
+        flag.store((number != 0) == raised_by, Relaxed);
         reply.ok()
     }))
 }
 
-fn let_scripts_debug<'a>(
-    client: &'a mut Client,
-    mut args: Args<'a>,
-    reply: Reply<'a>,
-) -> Pending<'a> {
-    at_once(args.integer().map(|allowed| {
-        client.server.scripts.may_debug.store(allowed != 0, Relaxed);
-        reply.ok()
-    }))
+fn set_active_expire<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    switch(&client.server.expiry_paused, false, args, reply)
+}
+
+fn pause_chores<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    switch(&client.server.chores_paused, true, args, reply)
+}
+
+fn let_scripts_debug<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
+    switch(&client.server.scripts.may_debug, true, args, reply)
 }
 
 /// As in Redis, what is not a time counts as none.
