@@ -15,6 +15,7 @@ use crate::keyspace::Keyspace;
 use crate::logging::Logging;
 use crate::migrate::Mover;
 use crate::persistence::Persistence;
+use crate::psync::{Followers, Following};
 use crate::scripting::Scripts;
 use crate::sentinel::Sentinel;
 use crate::shared::Sharing;
@@ -31,6 +32,8 @@ pub struct Server {
     /// Counts what `MIGRATE` changes.
     pub migrate_meter: Arc<Meter>,
     pub persistence: Persistence,
+    pub following: Following,
+    pub followers: Followers,
     pub clients: Registry,
     pub pause: Pause,
     pub sentinel: Sentinel,
@@ -79,6 +82,8 @@ impl Server {
             shutdown_veto: parking_lot::Mutex::new(None),
             logging,
             config_version: AtomicU64::new(0),
+            following: Following::default(),
+            followers: Followers::default(),
             clients: Registry::default(),
             pause: Pause::default(),
             sentinel: Sentinel::default(),

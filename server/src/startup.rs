@@ -96,6 +96,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         cluster.zip(mover),
     ));
     server.follow_shared();
+    server.follow(config.replicaof.clone());
     let workers = (0..server.worker_count()).map(|number| Worker::start(&server, number));
     let workers = workers.collect::<Result<Vec<_>, _>>()?;
     chores::start(&server)?;

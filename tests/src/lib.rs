@@ -4,6 +4,7 @@ pub mod client;
 pub mod cluster;
 pub mod differential;
 pub mod disk;
+pub mod following;
 pub mod port;
 pub mod server;
 pub mod tools;

@@ -87,6 +87,12 @@ impl Backlog {
         Some(Stamp { log: self.history.log, position: Position { epoch, offset } })
     }
 
+    /// Whether it still has all that follows `position` in the log that was written in that epoch.
+    pub fn continues(&self, position: Position) -> bool {
+        let shares = |end: &Position| end.epoch == position.epoch && end.offset >= position.offset;
+        position.offset >= self.start && self.history.ends().any(shares)
+    }
+
     pub fn is_next(&self, batch: &Batch) -> bool {
         batch.end.epoch >= self.history.last.epoch
             && batch.end.offset.0.checked_sub(batch.size()) == Some(self.end().0)

@@ -44,6 +44,8 @@ pub(super) struct Local {
     pub promised_until: Moment,
 
     pub log: Backlog,
+    /// See [`super::Replicator::retain`].
+    pub retained: Option<Offset>,
     written: Offset,
     synced: Offset,
     /// How much may have been confirmed without being synced, before `appendfsync` became `always`.
@@ -90,6 +92,7 @@ impl Local {
                 now
             },
             log,
+            retained: None,
             written: end,
             synced: end,
             confirmed_unsynced: Offset(0),
@@ -150,7 +153,9 @@ impl Local {
         }
         actions.append(&mut self.actions);
         let has_peers = self.record.as_ref().is_none_or(|record| record.members.len() > 1);
-        self.log.trim(self.settled_offset(), if has_peers { self.tuning.backlog_size } else { 0 });
+        let size = if has_peers || self.retained.is_some() { self.tuning.backlog_size } else { 0 };
+        let settled = self.settled_offset();
+        self.log.trim(self.retained.map_or(settled, |retained| retained.min(settled)), size);
     }
 
     pub fn tune(&mut self, tuning: Tuning) {

@@ -33,6 +33,7 @@ use primary::Primary;
 
 pub use local::Start;
 pub use message::{LinkId, Message, Progress};
+pub use primary::EMPTY_ENTRY;
 
 /// How often [`Event::Tick`] should come.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -316,6 +317,11 @@ impl Replicator {
             }
             Role::Stopping(_) => {}
         }
+    }
+
+    /// Keeps a backlog from now on, and all of the log after `offset`, for readers outside the shard.
+    pub fn retain(&mut self, offset: Offset) {
+        self.local.retained = Some(offset);
     }
 
     pub fn log(&self) -> &Backlog {

@@ -15,9 +15,9 @@ use crate::rules::{Rule, kept};
 use crate::store::Access;
 use crate::topology::{Change, Grounds, ShardRecord};
 
-/// Every office begins with this entry, which changes nothing. It puts the epoch into the log, so
+/// An entry that changes nothing. Every office begins with it, which puts the epoch into the log, so
 /// that logs can be matched and ranked even if no client writes.
-const OPENING_ENTRY: &[u8] = b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n";
+pub const EMPTY_ENTRY: &[u8] = b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n";
 /// How long replicas report every bit of progress after a client has asked.
 const EAGER_TIME: Duration = Duration::from_secs(2);
 
@@ -61,7 +61,7 @@ impl Primary {
         // Reads that accept lag must not see the uncommitted entries that are applied next.
         local.set_access(Access::Closed);
         if epoch > local.log.stamp().position.epoch {
-            local.append_own(epoch, Bytes::from_static(OPENING_ENTRY));
+            local.append_own(epoch, Bytes::from_static(EMPTY_ENTRY));
         }
         local.apply_through(local.log.end());
         local.act(Action::TakeOffice(epoch, local.log.end()));

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, Sender};
 
 use slotraft_proto::slot::Slot;
 
@@ -22,6 +22,8 @@ pub(super) enum StoreJob {
     Load(File, Offset),
     Reload(Receiver<Parts>, Offset),
     SetAccess(Access),
+    /// The access that clients get for the same access of the node has changed.
+    Reopen(Sender<()>),
     SetPlan(Arc<Plan>),
 }
 
@@ -57,7 +59,7 @@ pub(super) fn run(shard: &Arc<Shard>, jobs: &Receiver<StoreJob>) {
             }
             StoreJob::SetAccess(new) => {
                 access = new;
-                store.set_access(&plan, &mut Slot::all(), access, shard.end());
+                store.set_access(&plan, &mut Slot::all(), shard.granted(access), shard.end());
                 shard.announce_doors();
                 let mut driver = shard.driver();
                 if access == Access::Closed {
@@ -65,7 +67,12 @@ pub(super) fn run(shard: &Arc<Shard>, jobs: &Receiver<StoreJob>) {
                     driver.step(Event::Stopped);
                 }
             }
+            StoreJob::Reopen(done) => {
+                store.set_access(&plan, &mut Slot::all(), shard.granted(access), shard.end());
+                let _ = done.send(());
+            }
             StoreJob::SetPlan(new) => {
+                let access = shard.granted(access);
                 store.set_access(&new, &mut new.differences(&plan, access), access, shard.end());
                 shard.plan.send_replace(new.clone());
                 plan = new;

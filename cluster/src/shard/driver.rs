@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use super::applier::StoreJob;
 use super::disk::DiskJob;
 use super::outbox::Outbox;
+use super::outlet::Outlets;
 use super::tap::Taps;
 use super::timing::CommitTimer;
 use super::{STATE_DIR, Shard, link};
@@ -42,6 +43,7 @@ pub(super) struct Core {
     pub received: Option<NamedTempFile>,
     pub lobbies: Vec<Arc<Lobby>>,
     pub taps: Taps,
+    pub outlets: Outlets,
     tenure: Arc<Tenure>,
     commit_timer: CommitTimer,
     actions: Vec<Action>,
@@ -60,6 +62,7 @@ impl Core {
             received: None,
             lobbies,
             taps: Taps::default(),
+            outlets: Outlets::default(),
             tenure,
             commit_timer: CommitTimer::default(),
             actions,
@@ -138,7 +141,8 @@ impl Driver<'_> {
         self.step(Event::Tune(Tuning { fsync, ..wanted }));
         if wanted.fsync.is_none() && self.core.aof != Aof::Off {
             self.close_log(mpsc::channel().0);
-            self.shard.recording.store(self.shard.cluster.is_some(), Relaxed);
+            let has_readers = self.shard.cluster.is_some() || self.core.outlets.are_in_use();
+            self.shard.recording.store(has_readers, Relaxed);
         }
         self.shard.queue_disk(DiskJob::SetPolicy(fsync));
     }

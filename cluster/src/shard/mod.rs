@@ -11,7 +11,9 @@ mod discard;
 mod disk;
 mod driver;
 mod link;
+mod mirror;
 mod outbox;
+mod outlet;
 mod reload;
 mod snapshots;
 mod tap;
@@ -43,6 +45,7 @@ use applier::StoreJob;
 use disk::DiskJob;
 use driver::{Aof, Core};
 
+pub use outlet::Outlet;
 pub use snapshots::AofStatus;
 pub use tap::Tap;
 pub use timing::COMMIT_SECONDS;
@@ -60,6 +63,7 @@ pub struct Shard {
     tail: Mutex<Tail>,
     /// False on a lone server without an AOF, whose log nothing would ever read.
     recording: AtomicBool,
+    mirror: AtomicBool,
     /// Held while the store applies or loads, so that a snapshot falls between batches.
     applying: Mutex<()>,
     snapshot_turn: Mutex<()>,
@@ -139,6 +143,7 @@ impl Shard {
                 buffers: Default::default(),
             }),
             recording: AtomicBool::new(cluster.is_some() || aof == Aof::On),
+            mirror: AtomicBool::new(false),
             applying: Mutex::new(()),
             snapshot_turn: Mutex::new(()),
             tenure: Mutex::new(Arc::new(Tenure::vacant())),
@@ -226,7 +231,7 @@ impl Shard {
         while !done() && changes.changed().await.is_ok() {}
     }
 
-    fn announce_change(&self) {
+    pub fn announce_change(&self) {
         if self.changes.receiver_count() > 0 {
             self.changes.send_replace(());
         }

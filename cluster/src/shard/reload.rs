@@ -35,24 +35,31 @@ impl Shard {
     }
 
     pub fn reload_aof(self: &Arc<Self>) -> io::Result<()> {
-        let no_aof = || io::Error::other("there is no append only file while appendonly is off");
         self.while_closed(|| {
             if self.aof_status().needs_base {
                 self.rewrite_aof()?;
             }
-            let _turn = self.snapshot_turn.lock();
-            if self.core.lock().aof != Aof::On {
-                return Err(no_aof());
-            }
-            let (sender, parts) = mpsc::channel();
-            self.queue_disk(DiskJob::OpenParts(sender));
-            let parts = parts.recv().map_err(|_| no_aof())?;
-            stop_on_failure("loading the AOF", parts.reload(self.end(), &*self.store));
-            Ok(())
+            self.load_aof()
         })
     }
 
-    fn while_closed(self: &Arc<Self>, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn load_aof(&self) -> io::Result<()> {
+        let no_aof = || io::Error::other("there is no append only file while appendonly is off");
+        let _turn = self.snapshot_turn.lock();
+        if self.core.lock().aof != Aof::On {
+            return Err(no_aof());
+        }
+        let (sender, parts) = mpsc::channel();
+        self.queue_disk(DiskJob::OpenParts(sender));
+        let parts = parts.recv().map_err(|_| no_aof())?;
+        stop_on_failure("loading the AOF", parts.reload(self.end(), &*self.store));
+        Ok(())
+    }
+
+    pub(super) fn while_closed(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         if self.cluster.is_some() {
             return Err(io::Error::other("a cluster node reloads its data only by restarting"));
         }
@@ -60,7 +67,8 @@ impl Shard {
         self.store.set_access(&plan, &mut Slot::all(), Access::Closed, self.end());
         self.seal();
         let result = work();
-        let office = Access::Primary(self.tenure().epoch());
+        self.core.lock().outlets.cut_off();
+        let office = self.granted(Access::Primary(self.tenure().epoch()));
         self.store.set_access(&plan, &mut Slot::all(), office, self.end());
         self.announce_change();
         result

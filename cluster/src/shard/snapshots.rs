@@ -102,7 +102,7 @@ impl Shard {
         }
     }
 
-    fn snapshot(
+    pub(super) fn snapshot(
         self: &Arc<Self>,
         dir: &Path,
         mut at_cut: impl FnMut(&mut Driver<'_>, Stamp),
@@ -125,7 +125,7 @@ impl Shard {
         Ok((stamp, file))
     }
 
-    fn wait_for_commit(&self, stamp: Stamp) -> io::Result<()> {
+    pub(super) fn wait_for_commit(&self, stamp: Stamp) -> io::Result<()> {
         let (offset, started) = (stamp.position.offset, Instant::now());
         while started.elapsed() < COMMIT_PATIENCE {
             let core = self.core.lock();

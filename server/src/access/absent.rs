@@ -5,8 +5,8 @@ const ABSENT: &str = "\
     arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
     armset arnext arop arring arscan arseek arset cluster|syncslots failover hotkeys hotkeys|get \
     hotkeys|help hotkeys|reset hotkeys|start hotkeys|stop module module|help module|list \
-    module|load module|loadex module|unload pfdebug pfselftest psync replconf replicaof slaveof \
-    sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem \
+    module|load module|loadex module|unload pfdebug pfselftest \
+    trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem \
     vsetattr vsim xidmprecord";
 
 /// `name` is in full and in lower case.

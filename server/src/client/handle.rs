@@ -31,6 +31,8 @@ pub struct Handle {
     pub tracking: Mutex<Option<Tracking>>,
     /// How many it has of each [`Kind`].
     pub subscriptions: [AtomicUsize; 3],
+    /// It has sent `SYNC` or `PSYNC`.
+    pub is_follower: AtomicBool,
     resp3: AtomicBool,
     unblock: Mutex<Option<oneshot::Sender<Unblock>>>,
     postponed: Arc<()>,
@@ -72,6 +74,8 @@ pub struct Traffic {
     pub written: AtomicU64,
     pub unconsumed: AtomicUsize,
     pub unsent: AtomicUsize,
+    /// How much of the log a follower has yet to be sent.
+    pub owed: AtomicUsize,
     pub buffers: AtomicUsize,
 }
 
@@ -99,6 +103,7 @@ impl Handle {
             traffic: Traffic::default(),
             tracking: Mutex::default(),
             subscriptions: Default::default(),
+            is_follower: AtomicBool::new(false),
             resp3: AtomicBool::new(false),
             unblock: Mutex::default(),
             postponed: Arc::default(),
@@ -133,7 +138,11 @@ impl Handle {
     }
 
     pub fn class(&self) -> ClientClass {
-        if self.is_subscriber() { ClientClass::PubSub } else { ClientClass::Normal }
+        match self.is_follower.load(Relaxed) {
+            true => ClientClass::Replica,
+            false if self.is_subscriber() => ClientClass::PubSub,
+            false => ClientClass::Normal,
+        }
     }
 
     /// Marks the client as blocked for as long as this is awaited.
@@ -159,7 +168,7 @@ impl Handle {
     }
 
     pub fn unsent(&self) -> usize {
-        self.traffic.unsent.load(Relaxed) + self.mailbox.size()
+        self.traffic.unsent.load(Relaxed) + self.traffic.owed.load(Relaxed) + self.mailbox.size()
     }
 
     pub fn memory(&self) -> usize {
@@ -217,6 +226,7 @@ impl Handle {
         let (is_blocked, profile) = (self.is_blocked(), self.profile.lock());
         let flags = [
             ('O', profile.is_monitor),
+            ('S', self.is_follower.load(Relaxed)),
             ('P', self.is_subscriber()),
             ('x', profile.queued.is_some()),
             ('b', is_blocked),

@@ -39,6 +39,7 @@ pub struct Client {
     /// The end of its last write in the log, which `WAIT` waits for.
     pub last_write: Offset,
     pub remote: Option<Box<crate::commands::Remote>>,
+    pub wishes: Option<Box<crate::psync::Wishes>>,
     pub transaction: Option<Transaction>,
     pub watches: Option<Watches>,
     /// False while a command runs as part of a transaction.
@@ -88,6 +89,7 @@ impl Client {
             asking: 0,
             last_write: Offset(0),
             remote: None,
+            wishes: None,
             transaction: None,
             watches: None,
             may_wait: true,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::{Closed, Handle};
-use crate::config::Config;
+use crate::config::{ClientClass, Config};
 use crate::transport::Arrival;
 
 #[derive(Default)]
@@ -56,7 +56,9 @@ impl Registry {
     pub fn inspect(&self, config: &Config, paused: bool) {
         for handle in self.all() {
             let is_waiting = || {
-                handle.is_subscriber() || handle.is_blocked() || handle.profile.lock().is_monitor
+                handle.class() != ClientClass::Normal
+                    || handle.is_blocked()
+                    || handle.profile.lock().is_monitor
             };
             let is_idle = handle.idle() > config.timeout && !config.timeout.is_zero();
             if is_idle && !paused && !is_waiting() {
@@ -75,7 +77,7 @@ impl Registry {
     fn evict_largest(&self, limit: usize) {
         let mut sized = Vec::from_iter(self.all().into_iter().map(|it| (it.memory(), it)));
         let mut total: usize = sized.iter().map(|(size, _)| size).sum();
-        sized.retain(|(_, handle)| !handle.profile.lock().no_evict);
+        sized.retain(|(_, it)| it.class() != ClientClass::Replica && !it.profile.lock().no_evict);
         sized.sort_unstable_by_key(|&(size, _)| size);
         while total > limit
             && let Some((size, handle)) = sized.pop()

@@ -25,6 +25,7 @@ mod setting;
 mod settings;
 mod sharing;
 mod sockets;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -42,4 +43,5 @@ pub(crate) use rewrite::replace_file;
 pub use settings::Settings;
 pub use sharing::shareable_name;
 pub use sockets::Demand;
+pub use source::{parse_host, parse_source};
 pub use table::{BUS_PORT_OFFSET, Config};

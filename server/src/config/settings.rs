@@ -121,6 +121,12 @@ impl Settings {
         Ok(())
     }
 
+    /// Records what a command other than `CONFIG SET` has put in force.
+    pub(crate) fn amend(&self, change: impl FnOnce(&mut Config)) {
+        let _turn = self.turn.lock();
+        change(self.values.write().config_mut());
+    }
+
     /// `CONFIG REWRITE`: makes the file give the values in force, and the `user` directives that `users`
     /// lists. It waits for the disk.
     pub fn rewrite(

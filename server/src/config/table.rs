@@ -18,6 +18,8 @@ use super::format::{
 use super::membership::Nodes;
 use super::setting::{Change, Setting, settings};
 use super::sockets::{BY_COMMON_NAME, DEMANDS, Demand, Mode};
+use super::source::Source;
+use crate::admin::endpoint::Endpoint;
 
 // Redis's limits are those of its C types, and they show in its error texts.
 pub(super) const INT: i64 = i32::MAX as i64;
@@ -76,7 +78,7 @@ settings! {
 
     /// The password of the default user; empty for none.
     "requirepass" => requirepass: String = "", Text, Live;
-    /// The secret that nodes prove to each other; empty for `requirepass`.
+    /// The password for a followed server, or the secret that nodes prove to each other (if empty, `requirepass`).
     "masterauth" | "primaryauth" => masterauth: String = "", Text, Live;
     /// A second secret that will do, while the first is being changed node by node.
     "cluster-previous-secret" => cluster_previous_secret: String = "", Text, Live;
@@ -91,7 +93,7 @@ settings! {
     "tls-port" => tls_port: u16 = "0", Integer(0, PORT), Startup;
     /// Use TLS between nodes, with a certificate at each end, and for `MIGRATE`.
     "tls-cluster" => tls_cluster: bool = "no", YesNo, Live;
-    /// Use TLS between nodes, as `tls-cluster` does.
+    /// Use TLS to a followed server, or between nodes as `tls-cluster` does.
     "tls-replication" => tls_replication: bool = "no", YesNo, Live;
     /// The node's certificate, followed by any intermediate ones, in PEM form.
     "tls-cert-file" => tls_cert_file: String = "", Text, Live;
@@ -296,6 +298,15 @@ settings! {
     /// Refuse writes while fewer replicas than this are in sync.
     "min-replicas-to-write" | "min-slaves-to-write"
         => min_replicas_to_write: usize = "0", Integer(0, INT), Live;
+    /// The server that a lone one follows. `REPLICAOF` changes it.
+    "replicaof" | "slaveof" => replicaof: Option<Endpoint> = "", Source, Startup;
+    /// The user to log in as there; empty for the default user.
+    "masteruser" | "primaryuser" => masteruser: String = "", Text, Live;
+    /// The silence after which the link to a followed server, or from a follower, is given up.
+    "repl-timeout" => repl_timeout: Duration = "60", Seconds(1, INT), Live;
+    /// The idle time after which followers are sent a sign of life.
+    "repl-ping-replica-period" | "repl-ping-slave-period"
+        => repl_ping_replica_period: Duration = "10", Seconds(1, INT), Live;
 }
 
 impl Config {
@@ -314,6 +325,7 @@ impl Config {
     /// Checks what can be judged only once every directive has been read.
     pub(super) fn check(&self) -> Result<(), String> {
         self.check_cluster_nodes()?;
+        self.check_source()?;
         self.check_extra_ports()?;
         self.check_ports()
     }

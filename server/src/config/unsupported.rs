@@ -27,7 +27,6 @@ pub(super) static UNSUPPORTED: &[Unsupported] = &[
     value(&["hash-seed"], "", "a fixed scan order"),
     value(&["import-mode"], "no", "suspending expiry"),
     action(&["loadmodule"], "loading modules"),
-    value(&["replicaof", "slaveof"], "", "replication outside a cluster"),
     value(&["replica-read-only", "slave-read-only"], "yes", "writing to a replica"),
     value(
         &["replica-serve-stale-data", "slave-serve-stale-data"],
@@ -67,11 +66,10 @@ impl Unsupported {
     }
 
     fn is_harmless(&self, text: &str) -> bool {
-        match (self.names[0], self.default) {
-            ("replicaof", _) if text.eq_ignore_ascii_case("no one") => true,
-            (_, Some("0")) => parse_bytes(text) == Some(0),
-            (_, Some(default)) => text.eq_ignore_ascii_case(default),
-            (_, None) => false,
+        match self.default {
+            Some("0") => parse_bytes(text) == Some(0),
+            Some(default) => text.eq_ignore_ascii_case(default),
+            None => false,
         }
     }
 }

@@ -221,7 +221,10 @@ impl<'a> Round<'a> {
             Access::Replica if !client.accepts_lag && self.config.is_in_group() => {
                 return Err(Stop::Unavailable(None));
             }
-            Access::Replica if keys.is_empty() && writes => return Err(READ_ONLY.into()),
+            Access::Replica if writes && (keys.is_empty() || server.cluster.is_none()) => {
+                return Err(READ_ONLY.into());
+            }
+            Access::Replica if server.cluster.is_none() => Mode::Replica,
             Access::Replica if !writes && (keys.is_empty() || client.accepts_lag) => Mode::Replica,
             _ => return Err(Stop::Unavailable(keys.first().map(|key| key.slot))),
         };

@@ -5,6 +5,7 @@
 
 mod dispatch;
 mod exec;
+mod feed;
 mod guard;
 mod redirect;
 mod room;
@@ -81,7 +82,10 @@ impl Connection {
             ended => ended?,
         }
         self.client.stop_listening();
-        self.wire.flush().await
+        match self.client.wishes.take().and_then(|wishes| wishes.feed) {
+            Some(feed) => Box::pin(self.feed(feed)).await,
+            None => self.wire.flush().await,
+        }
     }
 
     async fn converse(&mut self) -> io::Result<()> {

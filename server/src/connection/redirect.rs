@@ -80,6 +80,7 @@ impl Connection {
             }
             Some((_, Route::Unassigned)) => return Ok(Some(UNASSIGNED)),
             Some((_, Route::Down)) => return Ok(Some(DOWN)),
+            _ if server.cluster.is_none() => LOADING,
             None if view.is_replica() => LOADING,
             Some((_, Route::Hold)) | None => DOWN,
         };

@@ -108,7 +108,11 @@ impl Connection {
                 break;
             }
         }
-        let Round { depends_on, appended, journal, .. } = round;
+        let Round { mut depends_on, appended, journal, .. } = round;
+        if server.shard.is_mirror() {
+            // Unlike a replica's, its data is ahead of its commits.
+            depends_on = depends_on.max(server.shard.end());
+        }
         if !journal.posts.is_empty() {
             let commit = Commit::pending(tenure, depends_on);
             server.keyspace.hub.deliver(&mut journal.posts, Origin::Executed(commit.as_ref()));

@@ -121,6 +121,14 @@ impl Wire {
         if self.handle.mailbox.has_news() && self.takes_mail { self.take_mail() } else { Ok(()) }
     }
 
+    /// For a connection that takes none. It still fails if others have closed it.
+    pub fn discard_mail(&mut self) -> io::Result<()> {
+        match self.handle.mailbox.has_news() {
+            true => self.handle.mailbox.take(&mut self.spare_mail).map_err(io::Error::other),
+            false => Ok(()),
+        }
+    }
+
     fn take_mail(&mut self) -> io::Result<()> {
         let mut mail = std::mem::take(&mut self.spare_mail);
         self.handle.mailbox.take(&mut mail).map_err(io::Error::other)?;
@@ -153,7 +161,7 @@ impl Wire {
         Ok(())
     }
 
-    fn close(&self, reason: Closed) -> io::Error {
+    pub fn close(&self, reason: Closed) -> io::Error {
         self.handle.mailbox.close(reason);
         io::Error::other(reason)
     }
@@ -193,7 +201,9 @@ impl Wire {
             return Poll::Ready(Err(self.close(Closed::Overflow)));
         } else if unsent >= SIZEABLE_BACKLOG {
             let limits = self.server.settings.current().client_output_buffer_limit;
-            self.handle.check_output(unsent, &limits).map_err(|reason| self.close(reason))?;
+            self.handle
+                .check_output(unsent + traffic.owed.load(Relaxed), &limits)
+                .map_err(|reason| self.close(reason))?;
         }
         flushed.map(Ok)
     }

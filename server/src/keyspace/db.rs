@@ -122,7 +122,7 @@ impl<'a> Db<'a> {
     /// `proto-max-bulk-len`, which no command may grow a string beyond. Replay has no limit: the primary
     /// has already decided.
     pub fn max_string(&self) -> usize {
-        if let Mode::Replay = self.mode { usize::MAX } else { self.config.proto_max_bulk_len }
+        if self.replays_own_log() { usize::MAX } else { self.config.proto_max_bulk_len }
     }
 
     /// The time at which the whole command happens.

@@ -18,6 +18,8 @@ pub struct Journal {
     pub posts: Posts,
     /// A snapshot is being loaded, after which clients drop their whole caches.
     pub is_loading: bool,
+    /// What is replayed comes from another server, and so has yet to be logged.
+    pub logs_replay: bool,
     /// `CLIENT NO-TOUCH`.
     pub no_touch: bool,
     pub(super) in_script: bool,

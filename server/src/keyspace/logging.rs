@@ -6,7 +6,7 @@ use slotraft_proto::request::Request;
 use super::{Db, Locks, Mode};
 use crate::batch::Call;
 use crate::client::{Client, Commit};
-use crate::pubsub::Origin;
+use crate::pubsub::{Origin, Post};
 
 impl Db<'_> {
     /// Logs this instead of the command as received. A command may log several.
@@ -20,11 +20,22 @@ impl Db<'_> {
     #[inline(always)]
     pub fn finish(&mut self, request: &[u8]) -> (Offset, bool) {
         let Mode::Primary(shard) = self.mode() else { return (Offset(0), false) };
+        self.finish_in(shard, request)
+    }
+
+    /// The same in any mode.
+    #[inline(always)]
+    pub fn finish_in(&mut self, shard: &Shard, request: &[u8]) -> (Offset, bool) {
         let (offset, appended) = self.log(shard, request);
         if !self.journal.posts.is_empty() {
             self.deliver_posts(shard, offset);
         }
         (offset, appended)
+    }
+
+    /// Publishes a message along with the command's effects.
+    pub fn post(&mut self, post: Post, channel: &[u8], message: &[u8]) {
+        self.journal.posts.push(post, channel, message);
     }
 
     #[inline(never)]
@@ -71,6 +82,12 @@ impl Db<'_> {
     #[inline(always)]
     pub fn is_recording(&self) -> bool {
         matches!(self.mode(), Mode::Primary(shard) if shard.is_recording())
+            || self.journal.logs_replay
+    }
+
+    /// Whether the commands are effects that slotraft logged, so that what settings decide has been decided.
+    pub fn replays_own_log(&self) -> bool {
+        matches!(self.mode(), Mode::Replay) && !self.journal.logs_replay
     }
 
     /// Runs several commands, each through [`Self::step`], that are logged as one. None of them waits.

@@ -30,6 +30,8 @@ const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 pub struct Tls {
     pub clients: Option<Arc<ServerConfig>>,
     pub peers: Option<(Arc<ServerConfig>, Arc<ClientConfig>)>,
+    /// For the server that a lone one follows.
+    pub source: Option<Arc<ClientConfig>>,
 }
 
 impl Tls {
@@ -37,6 +39,9 @@ impl Tls {
         Ok(Tls {
             clients: (config.tls_port != 0).then(|| for_clients(config)).transpose()?,
             peers: config.bus_uses_tls().then(|| peers::load(config)).transpose()?,
+            source: (config.tls_replication && !config.has_peers())
+                .then(|| peers::for_source(config))
+                .transpose()?,
         })
     }
 }

@@ -45,6 +45,15 @@ pub fn for_tool(config: &Config) -> Result<Arc<ClientConfig>, String> {
     }))
 }
 
+/// The same for a lone server that calls on the one it follows.
+pub(super) fn for_source(config: &Config) -> Result<Arc<ClientConfig>, String> {
+    if config.tls_client_cert_file.is_empty() {
+        return for_tool(config);
+    }
+    let builder = calling(config, AnyName::new(config)?)?;
+    Ok(Arc::new(builder.with_client_cert_resolver(Certified::as_client(config)?.resolver())))
+}
+
 fn calling(
     config: &Config,
     callees: AnyName,

@@ -4,6 +4,7 @@ mod authority;
 mod bus;
 mod decisions;
 mod files;
+mod following;
 mod sessions;
 mod sockets;
 

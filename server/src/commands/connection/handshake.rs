@@ -82,11 +82,7 @@ fn hello(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
             map.field("mode").bulk("sentinel");
         } else {
             map.field("mode").bulk(mode(&server.settings.current()));
-            map.field("role").bulk(if server.shard.view().is_replica() {
-                "replica"
-            } else {
-                "master"
-            });
+            map.field("role").bulk(if server.is_replica() { "replica" } else { "master" });
         }
         map.field("modules").array(|_| {});
     }))

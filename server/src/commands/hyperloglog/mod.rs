@@ -108,7 +108,7 @@ fn edit(
     change: impl Fn(&mut SketchMut<'_>, &mut bool) -> Result<(), Fault>,
 ) -> Result<bool, CommandError> {
     let max_sparse =
-        if let Mode::Replay = db.mode() { usize::MAX } else { db.config().hll_sparse_max_bytes };
+        if db.replays_own_log() { usize::MAX } else { db.config().hll_sparse_max_bytes };
     let (mut outcome, mut changed, mut to_log) = (Ok(()), false, None);
     let mut apply = |bytes: &mut Vec<u8>| {
         let mut turned_dense = false;

@@ -35,7 +35,7 @@ const DEMOTED: CommandError = CommandError::fixed(
 const NO_AOF: CommandError = CommandError::fixed(
     "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
 );
-const NOT_ZERO_OR_ONE: CommandError =
+pub(super) const NOT_ZERO_OR_ONE: CommandError =
     CommandError::fixed("ERR value is out of range, value must between 0 and 1");
 const NEGATIVE_COUNT: CommandError =
     CommandError::fixed("ERR value is out of range, must be positive");
@@ -52,12 +52,15 @@ pub(super) const WAIT: Command = Command::waiting("wait", wait)
 fn wait<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
     Box::pin(async move {
         let (server, write) = (&*client.server, client.last_write);
-        if server.shard.view().is_replica() {
+        if server.is_replica() {
             return Err(WAIT_ON_REPLICA);
         }
         let (wanted, deadline) = (args.integer()?, deadline(client, &mut args)?);
         let applied = |summary: &Summary| {
-            summary.replicas.iter().filter(|(_, replica)| replica.applied >= write).count() as i64
+            // In a cluster, an outsider must not stand in for a replica that clients read from.
+            let outsiders = server.cluster.is_none().then(|| server.followers.holding(write));
+            let replicas = summary.replicas.iter().filter(|(_, replica)| replica.applied >= write);
+            outsiders.unwrap_or_else(|| replicas.count()) as i64
         };
         let summary = watch(client, deadline, |summary| Ok(applied(summary) >= wanted)).await?;
         Ok(reply.integer(applied(&summary)))
@@ -79,7 +82,7 @@ fn waitaof<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -> 
         let wanted_here @ 0..=1 = args.integer()? else { return Err(NOT_ZERO_OR_ONE) };
         let Some(wanted @ 0..) = parse_i64(args.bytes()?) else { return Err(NEGATIVE_COUNT) };
         let deadline = deadline(client, &mut args)?;
-        if server.shard.view().is_replica() {
+        if server.is_replica() {
             return Err(WAITAOF_ON_REPLICA);
         }
         let summary = watch(client, deadline, |summary| {
@@ -126,7 +129,7 @@ async fn watch(
         let (summary, now) = (server.shard.summary(), Instant::now());
         if enough(&summary)? || deadline.is_some_and(|deadline| now >= deadline) {
             return Ok(summary);
-        } else if server.shard.view().is_replica() {
+        } else if server.is_replica() {
             return Err(DEMOTED);
         }
         if now >= next_poll {

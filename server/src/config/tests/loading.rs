@@ -132,7 +132,7 @@ fn errors_give_the_file_line_and_cause() {
 fn unsupported_directives_pass_only_when_they_ask_for_nothing() {
     let loads = |line| Folder::new().try_load(&["-"], line).is_ok();
     assert!(loads("tls-port 0\nrequirepass \"\"\nslaveof NO ONE\ntls-cluster No"));
-    for line in ["replica-ignore-maxmemory no", "rdma-port 6380", "replicaof 127.0.0.1 6379"] {
+    for line in ["replica-ignore-maxmemory no", "rdma-port 6380", "replica-read-only no"] {
         assert!(!loads(line), "{line}");
     }
 }

@@ -20,7 +20,7 @@ const TYPES: Arg = Arg::one_of(
 
 type Filter<'a> = Box<dyn Fn(&Handle) -> bool + 'a>;
 
-/// Replicas and primaries talk over the bus, so no client has their types.
+/// A shard's nodes talk over the bus, and the link to a followed server is no client, so none is a `master`.
 fn of_type<'a>(name: &[u8]) -> Result<Filter<'a>, CommandError> {
     let class = ClientClass::named(name);
     if class.is_none() && !name.eq_ignore_ascii_case(b"master") {
@@ -78,6 +78,10 @@ pub(super) const KILL: Command = Command::on_client("client|kill", kill)
     .multiple()]);
 
 fn kill(client: &mut Client, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
+    let mut words = args.clone();
+    if words.keyword("TYPE") && words.keyword("MASTER") && words.is_empty() {
+        return Ok(reply.count(client.server.following.hang_up().into()));
+    }
     let by_address = args.len() == 1;
     let (mut filters, mut spares_caller) = (vec![], !by_address);
     if by_address {

@@ -6,6 +6,7 @@
 mod commands;
 mod health;
 mod process;
+mod replication;
 mod scripts;
 mod sections;
 
@@ -28,7 +29,7 @@ const SECTIONS: &[Section] = &[
     }),
     ("Persistence", sections::persistence),
     ("Stats", sections::stats),
-    ("Replication", sections::replication),
+    ("Replication", replication::replication),
     ("CPU", process::cpu),
     ("Commandstats", commands::calls),
     ("Errorstats", commands::errors),

@@ -8,9 +8,8 @@ use slotraft_cluster::NodeId;
 
 use super::Report;
 use crate::client::Handle;
-use crate::commands::server::replication::Role;
+use crate::commands::server::replication::{NOT_RESUMED, RESUMED};
 use crate::commands::server::{REDIS_VERSION, mode, unix_time};
-use crate::contact::HostPort;
 use crate::keyspace::{now, observed_keys};
 use crate::metrics;
 use crate::persistence::JobState;
@@ -107,6 +106,8 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
     report.field("latest_fork_usec", 0);
     report.field("migrate_cached_sockets", crate::commands::Remote::open_count());
     report.field("sync_full", metrics::counter("slotraft_full_syncs_total"));
+    report.field("sync_partial_ok", metrics::counter(RESUMED));
+    report.field("sync_partial_err", metrics::counter(NOT_RESUMED));
     report.field("expired_subkeys", total.expired_fields);
     report.field("expired_keys", total.expired);
     super::process::eviction(server, report);
@@ -133,39 +134,6 @@ pub(super) fn stats(server: &Server, report: &mut Report) {
         report.field(name, metrics::counter(counter));
     }
     report.field("slotraft_offices_taken", metrics::counter("slotraft_offices_taken_total"));
-}
-
-pub(super) fn replication(server: &Server, report: &mut Report) {
-    let summary = server.shard.summary();
-    let replicas = match Role::of(server, &summary, report.viewpoint) {
-        Role::Primary(replicas) => {
-            report.field("role", "master");
-            replicas
-        }
-        Role::Replica(HostPort { host, port }) => {
-            let following = summary.streaming && !summary.loading;
-            report.field("role", "slave");
-            report.field("master_host", host);
-            report.field("master_port", port);
-            report.field("master_link_status", if following { "up" } else { "down" });
-            report.flag("master_sync_in_progress", summary.loading);
-            report.field("slave_read_repl_offset", summary.end.0);
-            report.field("slave_repl_offset", summary.applied.0);
-            report.flag("slave_read_only", true);
-            vec![]
-        }
-    };
-    report.field("connected_slaves", replicas.len());
-    for (number, (HostPort { host, port }, held)) in replicas.iter().enumerate() {
-        let line = format!("ip={host},port={port},state=online,offset={}", held.0);
-        report.field(format_args!("slave{number}"), line);
-    }
-    report.field("master_replid", summary.log);
-    report.field("master_repl_offset", summary.end.0);
-    report.field("repl_backlog_size", server.settings.current().repl_backlog_size);
-    report.field("repl_backlog_first_byte_offset", summary.backlog_start.0);
-    report.field("repl_backlog_histlen", summary.end.ahead_of(summary.backlog_start));
-    report.field("slotraft_committed_offset", summary.committed.0);
 }
 
 pub(super) fn cluster(server: &Server, report: &mut Report) {
