@@ -100,11 +100,8 @@ impl<'a> Element<'a> {
         let text = |start: usize, len: usize| {
             Some((Element::Text(bytes.get(start..start + len)?), start + len))
         };
-        let integer = |size: usize| {
-            let mut value = [0; 8];
-            value[8 - size..].copy_from_slice(bytes.get(1..=size)?);
-            Some((Element::Integer(i64::from_le_bytes(value) >> (64 - 8 * size)), size + 1))
-        };
+        let integer =
+            |size: usize| Some((Element::Integer(signed(bytes.get(1..=size)?)), size + 1));
         let (element, size) = match *bytes {
             [first @ 0..0x80, ..] => (Element::Integer(first.into()), 1),
             [first @ 0x80..0xC0, ..] => text(1, usize::from(first & 0x3F))?,
@@ -121,6 +118,14 @@ impl<'a> Element<'a> {
         };
         Some((element, with_back_length(size)))
     }
+}
+
+/// A little-endian integer of one to eight bytes.
+#[inline]
+pub(crate) fn signed(bytes: &[u8]) -> i64 {
+    let mut value = [0; 8];
+    value[8 - bytes.len()..].copy_from_slice(bytes);
+    i64::from_le_bytes(value) >> (64 - 8 * bytes.len())
 }
 
 /// The limits are Redis's, which are one short of what seven bits a byte could hold.
@@ -162,7 +167,7 @@ impl<'a> Listpack<'a> {
         let count = u16::from_le_bytes([low, high]);
         let sound = u32::from_le_bytes([a, b, c, d]) as usize == bytes.len()
             && (count == UNCOUNTED || usize::from(count) == elements.len());
-        sound.then(|| build(elements))
+        sound.then(|| try_build(&elements))?
     }
 
     pub fn bytes(self) -> &'a [u8] {
@@ -257,6 +262,15 @@ pub fn build<'a>(elements: impl IntoIterator<Item = Element<'a>>) -> Vec<u8> {
     let mut bytes = EMPTY.to_vec();
     elements.into_iter().for_each(|element| push(&mut bytes, &[element]));
     bytes
+}
+
+/// `None` if they are too large for one listpack.
+pub(crate) fn try_build(elements: &[Element<'_>]) -> Option<Vec<u8>> {
+    let size = EMPTY.len() + elements.iter().map(|element| element.size()).sum::<usize>();
+    let mut bytes = Vec::with_capacity(u32::try_from(size).ok()? as usize);
+    bytes.extend(EMPTY);
+    extend(&mut bytes, elements.iter().copied());
+    Some(bytes)
 }
 
 /// Makes a listpack of `count` unframed elements.

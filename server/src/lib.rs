@@ -3,6 +3,7 @@
 
 mod access;
 pub mod admin;
+pub mod archive;
 mod batch;
 mod blocking;
 mod chores;

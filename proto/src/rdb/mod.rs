@@ -3,9 +3,15 @@
 mod lzf;
 pub mod payload;
 mod read;
+mod skip;
+mod source;
+mod value_type;
 mod write;
+mod ziplist;
 
-pub use read::{Item, ReadError, Reader, Source};
+pub use read::{Item, ReadError, Reader, is_start};
+pub use source::Source;
+pub use value_type::ValueType;
 pub use write::{Encoder, FileWriter, Records, Version};
 
 use crate::time::UnixMillis;
@@ -17,29 +23,6 @@ pub struct Record<'a> {
     pub key: &'a [u8],
     pub deadline: Option<UnixMillis>,
     pub value_type: ValueType,
-}
-
-/// Says how a value is laid out. Each data type reads and writes its own layouts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ValueType(pub u8);
-
-impl ValueType {
-    pub const STRING: Self = Self(0);
-    pub const SET: Self = Self(2);
-    pub const HASH: Self = Self(4);
-    pub const SORTED_SET_2: Self = Self(5);
-    pub const SET_INTSET: Self = Self(11);
-    pub const HASH_LISTPACK: Self = Self(16);
-    pub const SORTED_SET_LISTPACK: Self = Self(17);
-    pub const LIST_QUICKLIST_2: Self = Self(18);
-    pub const SET_LISTPACK: Self = Self(20);
-    pub const STREAM_LISTPACKS_3: Self = Self(21);
-    /// Only a release candidate of Redis gave this number another meaning.
-    pub const VALKEY_HASH_2: Self = Self(22);
-    pub const HASH_METADATA: Self = Self(24);
-    pub const HASH_LISTPACK_EX: Self = Self(25);
-    pub const STREAM_LISTPACKS_4: Self = Self(26);
-    pub const STREAM_LISTPACKS_5: Self = Self(27);
 }
 
 /// Marks a node of a list as a listpack, rather than one large element.
@@ -56,10 +39,13 @@ type Checksum = crc::Digest<'static, u64, crc::Table<16>>;
 mod opcode {
     /// Lower bytes are value types.
     pub const FIRST: u8 = 240;
+    /// In Redis, what modules attach to a key. In Valkey, a slot move that was under way.
+    pub const METADATA_OR_IMPORT: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
     pub const LIBRARY: u8 = 245;
     /// Only release candidates of Redis 7 wrote this.
     pub const EARLY_FUNCTION: u8 = 246;
+    pub const MODULE_AUX: u8 = 247;
     pub const IDLE: u8 = 248;
     pub const FREQUENCY: u8 = 249;
     pub const AUX: u8 = 250;

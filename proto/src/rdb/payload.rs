@@ -3,26 +3,39 @@
 //! libraries in the same way.
 
 use super::{
-    CRC64, Encoder, LATEST_REDIS_VERSION, Source, VALKEY_VERSION, ValueType, Version, opcode,
+    CRC64, Encoder, LATEST_REDIS_VERSION, ReadError, Source, VALKEY_VERSION, ValueType, Version,
+    opcode,
 };
 
 /// States the oldest version that has the type, so that as many servers as possible accept it.
 pub fn seal(value_type: ValueType, save: impl FnOnce(&mut Encoder)) -> Encoder {
-    let version = match value_type {
-        ValueType::HASH_METADATA | ValueType::HASH_LISTPACK_EX => Version::Twelve,
-        ValueType::STREAM_LISTPACKS_5 => Version::Fourteen,
-        _ => Version::Eleven,
-    };
     let mut out = Encoder::default();
     out.raw(&[value_type.0]);
     save(&mut out);
-    close(out, version)
+    close(out, value_type.version())
+}
+
+/// Replaces `out` with a payload of the value that comes next in a file, without building the value.
+pub fn copy(
+    value_type: ValueType,
+    source: &mut Source<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), ReadError> {
+    out.clear();
+    out.push(value_type.0);
+    let body = source.copy(std::mem::take(out), |source| source.skip_value(value_type))?;
+    let version = match value_type {
+        ValueType::HASH_2 if !source.is_valkey() => Version::Twelve,
+        _ => value_type.version(),
+    };
+    *out = close(Encoder(body), version).0;
+    Ok(())
 }
 
 pub fn seal_libraries<'a>(sources: impl Iterator<Item = &'a [u8]>) -> Encoder {
     let mut out = Encoder::default();
     sources.for_each(|source| out.library(source));
-    close(out, Version::Eleven)
+    close(out, Version::Ten)
 }
 
 fn close(mut out: Encoder, version: Version) -> Encoder {
@@ -40,6 +53,21 @@ pub fn open(payload: &[u8]) -> Option<&[u8]> {
     // As in a file, zero stands for no checksum.
     let is_intact = checksum == [0; 8] || checksum == CRC64.checksum(checked).to_le_bytes();
     (is_known && is_intact).then_some(body)
+}
+
+/// Gives `read` the value in a payload. `None` if [`open`] refuses it.
+pub fn read<T>(
+    payload: &[u8],
+    read: impl FnOnce(ValueType, &mut Source<'_>) -> Result<T, ReadError>,
+) -> Option<Result<T, ReadError>> {
+    let mut body = open(payload)?;
+    let is_valkey = payload[body.len()..].starts_with(&(Version::Valkey as u16).to_le_bytes());
+    let mut source = Source::new(&mut body);
+    source.is_valkey = is_valkey;
+    Some(source.byte().and_then(|byte| match byte {
+        opcode::METADATA_OR_IMPORT => Err(source.unsupported_metadata()),
+        value_type => read(ValueType(value_type), &mut source),
+    }))
 }
 
 /// The sources in an opened payload of libraries, or Redis's words for what is wrong with it.

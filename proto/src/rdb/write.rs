@@ -6,7 +6,7 @@ use super::{CRC64, Checksum, Record, opcode};
 
 /// Writes the pieces that values are made of.
 #[derive(Default)]
-pub struct Encoder(Vec<u8>);
+pub struct Encoder(pub(super) Vec<u8>);
 
 impl Encoder {
     pub fn bytes(&self) -> &[u8] {
@@ -81,13 +81,20 @@ impl Records {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Version {
+    /// Redis 7.0's.
+    Ten = 10,
+    /// Adds when a stream's consumer was last active.
     Eleven = 11,
     /// Adds the deadlines of hash fields. Valkey does not read it.
     Twelve = 12,
-    /// Adds idempotent producers and released entries to streams. It is Redis 8.8's.
+    /// Adds idempotent producers to streams.
+    Thirteen = 13,
+    /// Adds released entries to streams. It is Redis 8.8's.
     Fourteen = 14,
+    /// Valkey 9's, which adds the deadlines of hash fields to version 11. Redis does not read it.
+    Valkey = 80,
 }
 
 /// Puts the header before records and the checksum after them.
@@ -98,7 +105,10 @@ pub struct FileWriter<W> {
 
 impl<W: Write> FileWriter<W> {
     pub fn new(out: W, version: Version, aux: &[(&str, &str)]) -> io::Result<Self> {
-        let mut header = Encoder(format!("REDIS{:04}", version as u8).into_bytes());
+        let mut header = Encoder(match version {
+            Version::Valkey => format!("VALKEY{:03}", version as u8).into_bytes(),
+            _ => format!("REDIS{:04}", version as u8).into_bytes(),
+        });
         for (name, value) in aux {
             header.raw(&[opcode::AUX]);
             header.string(name.as_bytes());

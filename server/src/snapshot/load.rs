@@ -11,6 +11,8 @@ use crate::keyspace::{Context, Db, Event, Expiry, Journal, Keyspace, Locks, Mode
 use crate::scripting::{Libraries, Library, Patience};
 use crate::types;
 
+const MAX_SHOWN_KEY: usize = 200;
+
 /// Replaces all data, and returns the file's label. Keys past their deadline are loaded too: the log
 /// that follows a snapshot may still refer to them.
 pub fn load(
@@ -56,11 +58,16 @@ fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, Re
         let mut db =
             Db::new(context, Locks::One(keyspace.lock(Slot::of_key(key))), db, &mut journal);
         db.silence();
+        let about_key = |error: ReadError| {
+            let key = key[..key.len().min(MAX_SHOWN_KEY)].escape_ascii();
+            ReadError { cause: format!("in the key \"{key}\": {}", error.cause), ..error }
+        };
         if value_type == ValueType::STRING {
-            source.string(&mut string)?;
+            source.string(&mut string).map_err(about_key)?;
             db.set(key, &string, expiry, Event::Restore);
         } else {
-            db.put(key, types::load(value_type, source, context.config)?, expiry, Event::Restore);
+            let value = types::load(value_type, source, context.config).map_err(about_key)?;
+            db.put(key, value, expiry, Event::Restore);
         }
     }
     let _locks = keyspace.lock_all();

@@ -43,7 +43,8 @@ pub fn load(
 ) -> Result<Value, ReadError> {
     match LOADERS.iter().find(|(types, _)| types.contains(&value_type)) {
         Some((_, load)) => load(value_type, source, config),
-        None => Err(source.error(format_args!("unsupported value type {}", value_type.0))),
+        None if value_type == ValueType::STRING => source.owned_string().map(Value::String),
+        None => Err(source.unsupported(value_type)),
     }
 }
 

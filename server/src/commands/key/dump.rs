@@ -1,6 +1,6 @@
 //! A value as bytes, which Redis, Valkey and slotraft can turn back into a key.
 
-use slotraft_proto::rdb::{Encoder, Source, ValueType, payload};
+use slotraft_proto::rdb::{Encoder, payload};
 use slotraft_proto::time::UnixMillis;
 
 use super::deadline::{self, TimeForm};
@@ -65,7 +65,7 @@ fn restore(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         0 => None,
         ttl => Some(form.deadline(ttl, db.now()).ok_or_else(|| deadline::invalid_time("restore"))?),
     };
-    let value = decode(payload::open(payload).ok_or(BAD_SEAL)?, db.config()).ok_or(BAD_BODY)?;
+    let value = decode(payload, db.config())?;
     store(db, key, value, deadline, Event::Restore);
     db.set_usage(key, usage);
     Ok(reply.ok())
@@ -122,12 +122,13 @@ fn encode(value: ValueRef<'_>) -> Encoder {
 }
 
 /// As in Redis, an empty collection is refused, and bytes after the value are ignored.
-fn decode(body: &[u8], config: &Config) -> Option<Value> {
-    let (&value_type, mut layout) = body.split_first()?;
-    let mut source = Source::new(&mut layout);
-    let value = match ValueType(value_type) {
-        ValueType::STRING => source.owned_string().map(Value::String),
-        collection => types::load(collection, &mut source, config),
-    };
-    value.ok().filter(|value| !value.borrow().is_spent())
+fn decode(payload: &[u8], config: &Config) -> Result<Value, CommandError> {
+    let read = payload::read(payload, |value_type, source| types::load(value_type, source, config));
+    match read.ok_or(BAD_SEAL)? {
+        Ok(value) if !value.borrow().is_spent() => Ok(value),
+        Err(error) if error.is_unsupported => {
+            Err(CommandError::new(format!("{BAD_BODY}: it is {}", error.cause)))
+        }
+        _ => Err(BAD_BODY),
+    }
 }

@@ -6,7 +6,10 @@
 //! | `HASH_LISTPACK` | The listpack |
 //! | `HASH_METADATA` | The earliest deadline, the count, then for each field 0 or one more than its deadline's distance from the earliest, its name and its value |
 //! | `HASH_LISTPACK_EX` | The earliest deadline, then the timed listpack |
-//! | `VALKEY_HASH_2`, only read | The count, then each name, value and deadline or -1 |
+//! | `HASH_2`, in Valkey | The count, then each name, value and deadline or -1 |
+//! | `HASH_2`, in Redis | The count, then each deadline or 0, name and value |
+//! | `EARLY_HASH_LISTPACK_EX` | The timed listpack |
+//! | `HASH_ZIPLIST`, `HASH_ZIPMAP` | The ziplist or zipmap |
 
 use slotraft_proto::listpack::{Element, Listpack};
 use slotraft_proto::rdb::{Encoder, ReadError, Source, ValueType};
@@ -23,7 +26,10 @@ pub const RDB_TYPES: &[ValueType] = &[
     ValueType::HASH_LISTPACK,
     ValueType::HASH_METADATA,
     ValueType::HASH_LISTPACK_EX,
-    ValueType::VALKEY_HASH_2,
+    ValueType::HASH_2,
+    ValueType::EARLY_HASH_LISTPACK_EX,
+    ValueType::HASH_ZIPLIST,
+    ValueType::HASH_ZIPMAP,
 ];
 
 const REPEATED: &str = "a hash has a field twice";
@@ -60,21 +66,27 @@ pub fn load(
         ValueType::HASH_METADATA | ValueType::HASH_LISTPACK_EX => {
             i64::from_le_bytes(source.array()?)
         }
-        _ => 0,
+        // So that a deadline is its own distance.
+        _ => 1,
     };
-    match value_type {
-        ValueType::HASH_LISTPACK => load_listpack(Packing::Hash, source, config),
-        ValueType::HASH_LISTPACK_EX => load_listpack(Packing::TimedHash, source, config),
-        _ => load_fields(value_type, earliest, source).map(|hash| in_best_form(hash, config)),
-    }
+    let (packing, bytes) = match value_type {
+        ValueType::HASH_LISTPACK => (Packing::Hash, source.listpack()?),
+        ValueType::HASH_ZIPLIST => (Packing::Hash, source.ziplist()?),
+        ValueType::HASH_ZIPMAP => (Packing::Hash, source.zipmap()?),
+        ValueType::HASH_LISTPACK_EX | ValueType::EARLY_HASH_LISTPACK_EX => {
+            (Packing::TimedHash, source.listpack()?)
+        }
+        _ => return Ok(in_best_form(load_fields(value_type, earliest, source)?, config)),
+    };
+    from_listpack(packing, bytes, source, config)
 }
 
-fn load_listpack(
+fn from_listpack(
     packing: Packing,
-    source: &mut Source<'_>,
+    bytes: Vec<u8>,
+    source: &Source<'_>,
     config: &Config,
 ) -> Result<Value, ReadError> {
-    let bytes = source.listpack()?;
     let (elements, width) = (Listpack::new(&bytes), packed::width(packing));
     let is_deadline = |element| matches!(element, Element::Integer(0..));
     if !elements.len().is_multiple_of(width) {
@@ -108,16 +120,17 @@ fn load_fields(
     earliest: i64,
     source: &mut Source<'_>,
 ) -> Result<Hash, ReadError> {
+    let ends_in_deadline = value_type == ValueType::HASH_2 && source.is_valkey();
     let (mut hash, mut name, mut value) = (Hash::default(), vec![], vec![]);
     for _ in 0..source.length()? {
         let mut deadline = None;
-        if value_type == ValueType::HASH_METADATA {
+        if value_type != ValueType::HASH && !ends_in_deadline {
             let distance = source.length()?.checked_sub(1);
             deadline = distance.map(|it| earliest.checked_add_unsigned(it).unwrap_or(i64::MIN));
         }
         source.string(&mut name)?;
         source.string(&mut value)?;
-        if value_type == ValueType::VALKEY_HASH_2 {
+        if ends_in_deadline {
             deadline = Some(i64::from_le_bytes(source.array()?)).filter(|&time| time != -1);
         }
         if deadline.is_some_and(i64::is_negative) {

@@ -130,12 +130,30 @@ impl Large for List {
     }
 }
 
-pub const RDB_TYPES: &[ValueType] = &[ValueType::LIST_QUICKLIST_2];
+pub const RDB_TYPES: &[ValueType] = &[
+    ValueType::LIST_QUICKLIST_2,
+    ValueType::LIST_QUICKLIST,
+    ValueType::LIST_ZIPLIST,
+    ValueType::LIST,
+];
 
-pub fn load(_: ValueType, source: &mut Source<'_>, config: &Config) -> Result<Value, ReadError> {
+pub fn load(
+    layout: ValueType,
+    source: &mut Source<'_>,
+    config: &Config,
+) -> Result<Value, ReadError> {
     let (mut list, limit) = (List::default(), Limit::of(config));
-    for _ in 0..source.length()? {
-        match source.length()? {
+    let nodes = if layout == ValueType::LIST_ZIPLIST { 1 } else { source.length()? };
+    for _ in 0..nodes {
+        let node = match layout {
+            ValueType::LIST_QUICKLIST_2 => source.length()?,
+            ValueType::LIST => PLAIN_NODE,
+            _ => {
+                list.extend(Listpack::new(&source.ziplist()?), limit);
+                continue;
+            }
+        };
+        match node {
             PACKED_LIST_NODE => list.extend(Listpack::new(&source.listpack()?), limit),
             PLAIN_NODE => match source.owned_string()? {
                 text if text.len() <= MAX_ELEMENT => list.push(End::Right, &text, limit),

@@ -86,7 +86,12 @@ impl<'a> FromIterator<Item<'a>> for Draft {
     }
 }
 
-pub const RDB_TYPES: &[ValueType] = &[ValueType::SORTED_SET_2, ValueType::SORTED_SET_LISTPACK];
+pub const RDB_TYPES: &[ValueType] = &[
+    ValueType::SORTED_SET,
+    ValueType::SORTED_SET_2,
+    ValueType::SORTED_SET_ZIPLIST,
+    ValueType::SORTED_SET_LISTPACK,
+];
 
 pub fn load(
     value_type: ValueType,
@@ -99,8 +104,12 @@ pub fn load(
         draft.set(member, score.ok_or_else(|| source.error("invalid score in a sorted set"))?);
         if draft.len() > before { Ok(()) } else { Err(source.error("repeated sorted set member")) }
     };
-    if value_type == ValueType::SORTED_SET_LISTPACK {
-        let bytes = source.listpack()?;
+    let packed = match value_type {
+        ValueType::SORTED_SET_LISTPACK => Some(source.listpack()?),
+        ValueType::SORTED_SET_ZIPLIST => Some(source.ziplist()?),
+        _ => None,
+    };
+    if let Some(bytes) = packed {
         let mut elements = Listpack::new(&bytes).iter();
         while let Some(member) = elements.next() {
             let score = elements.next().and_then(packed::read_score);
@@ -110,8 +119,11 @@ pub fn load(
         let mut member = vec![];
         for _ in 0..source.length()? {
             source.string(&mut member)?;
-            let score = f64::from_le_bytes(source.array()?);
-            add(source, &member, Some(score))?;
+            let score = match value_type {
+                ValueType::SORTED_SET => source.text_score()?,
+                _ => Some(f64::from_le_bytes(source.array()?)),
+            };
+            add(source, &member, score)?;
         }
     }
     Ok(draft.into_value(config))

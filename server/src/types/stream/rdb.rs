@@ -13,10 +13,8 @@ use super::{Delivery, Entries, Group, Id, Limits, Producers, Stream};
 use crate::config::Config;
 use crate::value::Value;
 
-/// Before Redis 7.0: it lacks the counters that a group's lag follows from.
-const WITHOUT_COUNTERS: ValueType = ValueType(15);
-/// Redis 7.0's, which does not say when a consumer was last active.
-const WITHOUT_ACTIVITY: ValueType = ValueType(19);
+const WITHOUT_COUNTERS: ValueType = ValueType::STREAM_LISTPACKS;
+const WITHOUT_ACTIVITY: ValueType = ValueType::STREAM_LISTPACKS_2;
 const USUAL: ValueType = ValueType::STREAM_LISTPACKS_3;
 const WITH_PRODUCERS: ValueType = ValueType::STREAM_LISTPACKS_4;
 const WITH_RELEASED: ValueType = ValueType::STREAM_LISTPACKS_5;
