@@ -138,6 +138,11 @@ impl Batch {
                     self.keys.push(Location::of(key));
                 }
             }
+            if let Some(member) = command.member_at.and_then(|at| request.arg(at))
+                && let Some(key) = self.keys.get_mut(first_key)
+            {
+                key.expect_member(member);
+            }
             let is_quick = command.is_quick && request.encoded().len() <= QUICK_REQUEST;
             if let Some(Ok(last)) = self.plans.last_mut() {
                 last.is_repeated =

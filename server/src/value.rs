@@ -40,6 +40,13 @@ pub enum Packing {
     TimedHash,
 }
 
+/// The two cache misses on the way to a member of a large collection.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Index,
+    Member,
+}
+
 /// The large form of a collection.
 pub trait Large: Any + Send {
     fn kind(&self) -> Kind;
@@ -60,6 +67,9 @@ pub trait Large: Any + Send {
     fn field_deadline(&self) -> Option<UnixMillis> {
         None
     }
+
+    /// Starts loading what a lookup of the member with this hash needs at a stage.
+    fn prefetch(&self, _hash: u64, _: Stage) {}
 
     fn rdb_type(&self) -> ValueType;
 

@@ -11,8 +11,9 @@ use super::host::{
 use super::ledger::{Move, MoveChange, Ticket};
 use super::rules::{Rule, kept};
 
-/// How many requests may await their answers. Enough for both sides to work at once.
-const WINDOW: usize = 8;
+/// How many requests may await their answers. A full window is let drain by half, since two sides that
+/// woke each other for every parcel would take turns on one core when they share a machine.
+const WINDOW: usize = 32;
 /// The source stops once a round of changes is this small, or after this many rounds.
 const SMALL_ROUND: usize = 256 << 10;
 const MAX_ROUNDS: usize = 16;
@@ -127,7 +128,8 @@ impl<H: Host> Pipe<'_, H> {
             // If the target has hung up, its last answer says why.
             let sent = self.link.send(what, blobs).await;
             self.owed += 1;
-            while self.owed > window || (sent.is_err() && self.owed > 0) {
+            let left = if self.owed > window { window / 2 } else { window };
+            while self.owed > left || (sent.is_err() && self.owed > 0) {
                 self.link.receive().await?;
                 self.owed -= 1;
             }

@@ -120,6 +120,8 @@ pub struct Command {
     /// Hints for cluster clients and proxies, such as `request_policy:all_shards`.
     pub tips: &'static [&'static str],
     pub args: &'static [Arg],
+    /// The argument that usually names a member of its key, for prefetching. [`Self::args`] sets it.
+    pub member_at: Option<usize>,
     pub subcommands: &'static [Command],
 }
 
@@ -164,6 +166,7 @@ impl Command {
             key_uses: None,
             tips: &[],
             args: &[],
+            member_at: None,
             subcommands: &[],
         }
     }
@@ -208,7 +211,7 @@ impl Command {
     }
 
     pub const fn args(self, args: &'static [Arg]) -> Command {
-        Command { args, ..self }
+        Command { args, member_at: syntax::member_position(args, 1), ..self }
     }
 
     pub const fn subcommands(self, subcommands: &'static [Command]) -> Command {

@@ -69,3 +69,30 @@ impl Arg {
         Arg { multiple: true, ..self }
     }
 }
+
+/// Where the first member or field of a collection stands among `args`, if no option comes before it.
+pub(super) const fn member_position(mut args: &[Arg], mut position: usize) -> Option<usize> {
+    while let [arg, rest @ ..] = args {
+        match (arg.kind, arg.name.as_bytes()) {
+            _ if arg.optional => {}
+            _ if arg.token.is_some() => return None,
+            (ArgKind::String, b"member" | b"field") => return Some(position),
+            (ArgKind::Block(parts), _) => return member_position(parts, position),
+            (ArgKind::OneOf(_), _) => return None,
+            _ => position += 1,
+        }
+        args = rest;
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_member_is_found_in_the_declaration() {
+        let at = |name: &str| crate::command::find(name.as_bytes()).unwrap().member_at;
+        let names = ["hget", "hset", "sismember", "sadd", "zrank", "zadd", "zincrby", "geoadd"];
+        assert_eq!(names.map(at), [2, 2, 2, 2, 2, 3, 3, 4].map(Some));
+        assert_eq!(["set", "lpush", "zrange", "hexpire"].map(at), [None; 4]);
+    }
+}

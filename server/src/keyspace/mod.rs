@@ -62,12 +62,19 @@ pub fn now() -> UnixMillis {
 pub struct Location {
     pub slot: Slot,
     hash: u64,
+    /// The hash of a member that its command will look for, or zero.
+    member: u64,
 }
 
 impl Location {
     #[inline]
     pub fn of(key: &[u8]) -> Location {
-        Location { slot: Slot::of_key(key), hash: table::hash(key) }
+        Location { slot: Slot::of_key(key), hash: table::hash(key), member: 0 }
+    }
+
+    #[inline]
+    pub fn expect_member(&mut self, member: &[u8]) {
+        self.member = table::hash(member);
     }
 }
 

@@ -207,7 +207,7 @@ impl Keyspace {
     /// The first waiter with a later ticket than `passed`, unless the key has nothing to offer to any.
     /// A place in the queue would not do, since others leave it meanwhile.
     pub fn next_waiter(&self, db: usize, key: &[u8], passed: u64) -> Option<Arc<Waiter>> {
-        let Location { slot, hash } = Location::of(key);
+        let Location { slot, hash, .. } = Location::of(key);
         let data = self.lock(slot);
         let observed = data.observers.as_ref()?.0.get(&(db, hash))?;
         let exists = data.observed_entry(db, hash, key).is_some();

@@ -26,7 +26,7 @@ use crate::table::{self, Entry};
 use crate::value::ValueRef;
 
 const PARCEL_SIZE: usize = 256 << 10;
-const KEYS_PER_STEP: usize = 128;
+const KEYS_PER_STEP: usize = 256;
 /// A large value with no more parts than this is copied whole.
 const FEW_PARTS: usize = 16;
 /// After this many copies of a slot's huge values were wasted, the rest are made in one hold of its lock.

@@ -100,6 +100,10 @@ impl Contents for Opened<'_> {
             let (Handler::Data(handler), true) = (effect.command.handler, is_sound) else {
                 return Err(unsound("it is not a write to its slot"));
             };
+            if effect.command.name == "mset" {
+                let table = &mut self.db.slot(self.slot).shelf_mut(0).table;
+                table.reserve(effect.request.arg_count() / 2);
+            }
             discarded.clear();
             let args = Args::new(effect.request, effect.first_arg);
             handler(&mut self.db, args, Reply::new(&mut discarded, Protocol::Resp2))

@@ -38,6 +38,8 @@ const MAX_PACKED_VALUE: usize = 4096;
 const EDIT_ROOM: usize = 96;
 /// Most entries reach into a second cache line, so prefetching goes this far.
 pub const TYPICAL_ENTRY_END: usize = 55;
+/// From here on the processor sees the pattern by itself.
+const MAX_PREFETCHED: usize = 256;
 
 pub struct Entry(NonNull<u8>);
 
@@ -173,14 +175,20 @@ impl Entry {
     }
 
     #[inline]
-    pub(super) fn address(&self) -> *mut u8 {
+    pub fn address(&self) -> *mut u8 {
         self.0.as_ptr().map_addr(|word| word & ADDRESS_MASK)
+    }
+
+    /// This does not read the entry.
+    #[inline]
+    pub fn is_boxed(&self) -> bool {
+        self.0.addr().get() & BOXED != 0
     }
 
     #[inline]
     fn raw_form(&self) -> Form<*mut [u8], *mut Boxed> {
         let address = self.address();
-        if self.0.addr().get() & BOXED != 0 {
+        if self.is_boxed() {
             return Form::Boxed(address.cast());
         }
         // SAFETY: a packed entry starts with its header, whose lengths never change.
@@ -240,6 +248,23 @@ impl Entry {
     #[inline]
     pub(super) fn prefetch(&self) {
         prefetch_span(self.address(), TYPICAL_ENTRY_END);
+    }
+
+    /// Reads what [`Self::prefetch`] has loaded, and asks for what that leads to.
+    #[inline]
+    pub fn prefetch_rest(&self) {
+        let bytes = match self.form() {
+            Form::Packed(bytes) => bytes,
+            Form::Boxed(Boxed { key, value, .. }) => {
+                prefetch(key.as_ptr());
+                match value {
+                    Value::String(bytes) | Value::Packed(_, bytes) => bytes,
+                    Value::Large(large) => return prefetch(&raw const **large as *const u8),
+                }
+            }
+        };
+        let bytes = &bytes[..bytes.len().min(MAX_PREFETCHED)];
+        bytes.iter().step_by(64).chain(bytes.last()).for_each(|byte| prefetch(byte));
     }
 
     #[inline]

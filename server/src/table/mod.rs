@@ -19,6 +19,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
 
 use crate::memory::{extrapolate, of_vec, size_class};
+use crate::value::Stage;
 use segment::{MAX_CELLS, Segment};
 
 pub use deadlines::Deadlines;
@@ -140,10 +141,25 @@ impl Table {
         (hint != 0).then(|| Segment::hinted_address(hint, hash))
     }
 
-    /// Where it probably ends. This reads the cells, and not the entry.
+    /// The entry that a lookup probably ends at. This reads the cells, and not the entry.
     #[inline(always)]
-    pub fn entry_address(&self, hash: u64) -> Option<*const u8> {
-        Some(self.at(self.find_by(hash, |_| true)?).address().cast_const())
+    pub fn likely(&self, hash: u64) -> Option<&Entry> {
+        self.get(self.find_by(hash, |_| true)?)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64, stage: Stage) {
+        match stage {
+            Stage::Index => prefetch_span(self.cells_address(hash), TYPICAL_ENTRY_END),
+            Stage::Member => self.likely(hash).into_iter().for_each(Entry::prefetch),
+        }
+    }
+
+    /// Spares a small table the steps of growing by `more` entries.
+    pub fn reserve(&mut self, more: usize) {
+        if self.directory.is_none() {
+            self.first.reserve(more);
+        }
     }
 
     /// Adds an entry whose key is not in the table.

@@ -69,6 +69,14 @@ impl Segment {
         *self = Segment::build(self.take_entries(), extra, self.depth);
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        let len = usize::from(self.len);
+        let more = more.min(capacity(MAX_CELLS).saturating_sub(len));
+        if len + more > capacity(self.cells.len()) {
+            self.rebuild(more);
+        }
+    }
+
     #[inline]
     pub fn tag_of(&self, hash: u64) -> u16 {
         (hash << self.depth >> 48) as u16
@@ -188,15 +196,18 @@ impl Segment {
     /// The cells from `tag` on, as far as uses up `budget` and ends a tag. Also gives the next tag.
     pub fn run(&self, tag: u16, budget: &mut usize) -> (Range<usize>, Option<u16>) {
         let (start, mut last) = (self.seek(tag), None);
+        let mut run = (start..self.cells.len(), None);
         for (cell, entry) in (start..).zip(&self.cells[start..]) {
             let Some(entry) = entry else { continue };
             if *budget == 0 && last != Some(entry.tag()) {
-                return (start..cell, Some(entry.tag()));
+                run = (start..cell, Some(entry.tag()));
+                break;
             }
             (*budget, last) = (budget.saturating_sub(1), Some(entry.tag()));
             entry.prefetch();
         }
-        (start..self.cells.len(), None)
+        self.cells[run.0.clone()].iter().flatten().for_each(Entry::prefetch_rest);
+        run
     }
 
     pub fn size(&self) -> usize {

@@ -8,7 +8,7 @@ use slotraft_proto::time::UnixMillis;
 use super::{Field, rdb};
 use crate::keyspace::Expiry;
 use crate::table::{self, Deadlines, Entry, Place, Table};
-use crate::value::{Kind, Large};
+use crate::value::{Kind, Large, Stage};
 
 #[derive(Default)]
 pub struct Hash {
@@ -104,6 +104,10 @@ impl Large for Hash {
 
     fn field_deadline(&self) -> Option<UnixMillis> {
         self.deadlines.earliest()
+    }
+
+    fn prefetch(&self, hash: u64, stage: Stage) {
+        self.table.prefetch(hash, stage);
     }
 
     fn rdb_type(&self) -> ValueType {

@@ -4,7 +4,7 @@
 use slotraft_proto::rdb::{Encoder, ValueType};
 
 use crate::table::{self, Entry, Place, Table};
-use crate::value::{Kind, Large};
+use crate::value::{Kind, Large, Stage};
 
 /// A table keeps its segments when it empties, and a random pick has to guess among them. So a set
 /// that has shrunk to this fraction of its peak is moved to a new table.
@@ -85,6 +85,10 @@ impl Large for Set {
 
     fn is_spent(&self) -> bool {
         self.table.is_empty()
+    }
+
+    fn prefetch(&self, hash: u64, stage: Stage) {
+        self.table.prefetch(hash, stage);
     }
 
     fn rdb_type(&self) -> ValueType {

@@ -13,7 +13,7 @@ use super::members::Members;
 use super::slab::Number;
 use super::tree::{Key, Tree};
 use super::{Change, End};
-use crate::value::{Kind, Large};
+use crate::value::{Kind, Large, Stage};
 
 const TREE_BYTES_PER_MEMBER: usize = 15;
 
@@ -172,6 +172,10 @@ impl Large for SortedSet {
 
     fn is_spent(&self) -> bool {
         self.members.len() == 0
+    }
+
+    fn prefetch(&self, hash: u64, stage: Stage) {
+        self.members.prefetch(hash, stage);
     }
 
     fn rdb_type(&self) -> ValueType {

@@ -5,7 +5,8 @@
 //! most two, so no command waits for a resize.
 
 use super::slab::{NONE, Number, Record, Slab};
-use crate::table::hash;
+use crate::table::{hash, prefetch};
+use crate::value::Stage;
 
 pub struct Members {
     slab: Slab,
@@ -64,6 +65,14 @@ impl Members {
             next = record.link();
             Some((number, record))
         })
+    }
+
+    pub fn prefetch(&self, hash: u64, stage: Stage) {
+        match (stage, &self.buckets[self.bucket(hash)]) {
+            (Stage::Index, first) => prefetch(first),
+            (Stage::Member, &NONE) => {}
+            (Stage::Member, &first) => self.get(first).prefetch(),
+        }
     }
 
     /// The member's number and score.
