@@ -184,6 +184,7 @@ impl Connection {
                 let (lobby, tenure) = (self.worker.lobby.clone(), self.wire.tenure.clone());
                 return self.wire.flushing(lobby.passed(&tenure, offset)).await.map(drop);
             }
+            Halt::OutputReady => return self.wire.flushing(std::future::ready(())).await,
             Halt::OutputFull => return self.drain_output().await,
             Halt::Stopped(Stop::Contended) => {
                 return self.wire.flushing(tokio::time::sleep(CONTENDED_PAUSE)).await;

@@ -18,12 +18,15 @@ use crate::pubsub::Origin;
 
 /// A command whose reply is longer than this is timed by itself.
 const QUICK_REPLY: usize = 1024;
+const SEND_SIZE: usize = 128 << 10;
 
 /// Why a round ended before its batch.
 pub(super) enum Halt {
     /// Too much of the log is uncommitted.
     Congested(Offset),
     OutputFull,
+    /// Long replies are best sent while they are in the processor's cache.
+    OutputReady,
     Stopped(Stop),
 }
 
@@ -105,6 +108,9 @@ impl Connection {
             (*next, self.resumed) = (*next + 1, None);
             if unsent + (output.len() - start) > MAX_UNSENT {
                 halt = Some(Halt::OutputFull);
+                break;
+            } else if output.len() - start > SEND_SIZE && *next < self.batch.count() {
+                halt = Some(Halt::OutputReady);
                 break;
             }
         }
