@@ -12,6 +12,7 @@ use super::events::Edited;
 use super::{Event, Journal, Keyspace, Locks, Shelf, SlotData, Timer};
 use crate::blocking::Wait;
 use crate::config::Config;
+use crate::snapshot::Capture;
 use crate::table::{self, Entry, Place, Usage};
 use crate::value::Kind;
 
@@ -362,7 +363,7 @@ impl<'a> Db<'a> {
         let parity = data.parity;
         let entry = data.shelf_mut(index).table.at_mut(place);
         if entry.parity() != parity {
-            capture.lock().preserve(index, entry, parity);
+            Capture::preserve(capture, index, entry, parity);
         }
         entry
     }

@@ -40,7 +40,7 @@ use crate::scripting::Libraries;
 use crate::snapshot::Capture;
 use crate::table;
 use reclaim::Reclaimer;
-use roaming::{LONG_WAIT, wait_aside};
+use roaming::LONG_WAIT;
 
 pub use db::{Context, Db, Expiry, Mode};
 pub use events::Event;
@@ -48,6 +48,7 @@ pub use eviction::{EVICTED_KEYS, MILLIS_OVER_LIMIT, Room, evict_excess, make_roo
 pub use expiry::expire_due_keys;
 pub use journal::Journal;
 pub use observers::observed_keys;
+pub use roaming::wait_aside;
 pub use shelf::{Shelf, SlotData, Timer};
 
 /// How long a worker waits for a lock before it parks the connection and serves others.

@@ -14,13 +14,13 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use super::{BRIEF_WAIT, Db, Keyspace, Location, Locks, SlotData};
 use crate::scripting::Libraries;
 
-/// Only a slow script holds a slot for this long.
-pub(super) const LONG_WAIT: Duration = Duration::from_millis(100);
+/// Only a slow script or a huge value holds a slot for this long.
+pub(super) const LONG_WAIT: Duration = Duration::from_millis(2);
 
 /// Waits with the worker, if this is one, carrying on in another thread. Its other clients may be the
 /// ones that can kill the script.
 #[cold]
-pub(super) fn wait_aside<T>(wait: impl FnOnce() -> T) -> T {
+pub fn wait_aside<T>(wait: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
         _ => wait(),

@@ -4,6 +4,7 @@
 //! unsaved at once. A walker then saves them a few at a time, and a writer that is about to change an
 //! unsaved entry saves it first. Either flips the entry's own bit, so each is saved exactly once, as
 //! it was at the cut. The extra memory is what writers save between two steps of the walker.
+//! A value is saved in one piece, and a huge one holds up the keys of its slot for that long.
 //! An entry is saved under the database that it was in at the cut, wherever `SWAPDB` has moved it since.
 
 mod load;
@@ -12,10 +13,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
-use crate::keyspace::{Keyspace, Shelf, SlotData, Timer};
+use crate::keyspace::{Keyspace, Shelf, SlotData, Timer, wait_aside};
 use crate::memory;
 use crate::scripting::Libraries;
 use crate::table::Entry;
@@ -27,11 +29,14 @@ const LABEL_FIELD: &str = "slotraft-position";
 /// How many entries the walker saves before it gives a slot's lock back.
 const ENTRIES_PER_STEP: usize = 128;
 const WRITE_SIZE: usize = 256 << 10;
+/// Saving a value that takes this much memory can take a millisecond.
+const BULKY: usize = 1 << 20;
 
 /// What writers leave for the walker.
 #[derive(Default)]
 pub struct Capture {
     preserved: Records,
+    bulky: Vec<Records>,
     /// Shelves that were flushed before the walker had finished them, with their database and parity.
     adopted: Vec<(usize, Shelf, bool)>,
     /// For each database that has been swapped since the cut, where its contents were then.
@@ -39,10 +44,21 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Call with the entry's slot locked, which keeps the walker from finishing meanwhile.
     #[cold]
-    pub fn preserve(&mut self, db: usize, entry: &mut Entry, parity: bool) {
-        let origin = self.origin(db);
-        memory::for_snapshot(|| save_once(&mut self.preserved, origin, entry, parity));
+    pub fn preserve(capture: &Mutex<Capture>, db: usize, entry: &mut Entry, parity: bool) {
+        let is_bulky = entry.footprint(1) > BULKY;
+        let mut locked = capture.lock();
+        let origin = locked.origin(db);
+        let mut save = |to: &mut _| memory::for_snapshot(|| save_once(to, origin, entry, parity));
+        if !is_bulky {
+            return save(&mut locked.preserved);
+        }
+        // Neither other slots' writers nor this worker's other clients wait for it.
+        drop(locked);
+        let mut records = Records::default();
+        wait_aside(|| save(&mut records));
+        capture.lock().bulky.push(records);
     }
 
     pub fn adopt(&mut self, db: usize, shelf: Shelf, parity: bool) {
@@ -102,20 +118,17 @@ impl Snapshot<'_> {
     fn walk(&mut self, mut write: impl FnMut(&Records) -> io::Result<()>) -> io::Result<()> {
         let (keyspace, mut records) = (self.keyspace, Records::default());
         let mut drain = |records: &mut Records, least: usize| {
-            let mut write_if_full = |records: &mut Records| {
-                if records.size() >= least {
-                    write(records)?;
-                    records.clear();
-                }
-                io::Result::Ok(())
-            };
-            write_if_full(records)?;
+            if records.size() >= least {
+                write(records)?;
+                records.clear();
+            }
             let mut capture = keyspace.capture.lock();
-            let full = capture.preserved.size() >= least;
-            let mut preserved =
-                if full { std::mem::take(&mut capture.preserved) } else { return Ok(()) };
+            let mut ready = std::mem::take(&mut capture.bulky);
+            if capture.preserved.size() >= least {
+                ready.push(std::mem::take(&mut capture.preserved));
+            }
             drop(capture);
-            write_if_full(&mut preserved)
+            ready.iter().try_for_each(&mut write)
         };
         for slot in Slot::all() {
             let (mut db, mut cursor) = (0, 0);

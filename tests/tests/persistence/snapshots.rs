@@ -187,3 +187,24 @@ fn bgrewriteaof_under_writes() {
 fn bgrewriteaof_under_flushes() {
     check_snapshots(&["--appendfsync", "everysec"], "BGREWRITEAOF", base, 97);
 }
+
+/// The walker comes to its slot last, so a writer nearly always has to save it.
+#[test]
+fn a_huge_value_that_is_written_to_is_saved_as_it_was() {
+    const KEY: &str = "{39296}huge";
+    let mut server = Server::start(&["--appendonly", "no", "--save", ""]);
+    let mut client = server.client();
+    let members = Vec::from_iter((0..100_000).map(|number| format!("member:{number}")));
+    let words = ["SADD", KEY].into_iter().chain(members.iter().map(String::as_str));
+    run(&mut client, &Vec::from_iter(words));
+    let mut added = 0;
+    run(&mut client, &["BGSAVE"]);
+    while added == 0 || status(&server, "rdb_bgsave_in_progress") == "1" {
+        added += 1;
+        let script = "redis.call('SADD', KEYS[1], ARGV[1]) redis.call('SET', KEYS[2], ARGV[1])";
+        run(&mut client, &["EVAL", script, "2", KEY, "added", &added.to_string()]);
+    }
+    server.restart();
+    let saved = ask(&server, &["GET", "added"]).text().map_or(0, |it| it.parse().unwrap());
+    assert_eq!(ask(&server, &["SCARD", KEY]), Value::Integer(100_000 + saved));
+}
