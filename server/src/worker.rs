@@ -4,6 +4,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use slotraft_cluster::Lobby;
@@ -35,6 +36,8 @@ impl Worker {
             .worker_threads(1)
             .thread_name(format!("worker-{number}"))
             .on_thread_start(crate::memory::count_in_steps)
+            // A thread that has handed the worker on keeps its Lua states until it ends.
+            .thread_keep_alive(Duration::from_millis(100))
             .enable_all()
             .build()?;
         let (lobby, meter) = (server.shard.lobby(runtime.handle()), server.stats.new_meter());
