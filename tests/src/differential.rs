@@ -14,6 +14,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use crate::client::encode;
+use crate::following::{catch_up, follow, info};
 use crate::{Client, Cluster, Server, Value, tools, wait_until};
 
 type Words = Vec<String>;
@@ -36,6 +37,9 @@ pub struct Suite {
     /// Shapes whose effect rests on chance or the clock. They run last, and are not compared with
     /// Redis: only our copies must agree on what they did.
     pub unpredictable: &'static [&'static str],
+    /// Whether a follower of Redis can agree on those too. It cannot where Redis sends it the command and
+    /// not the effect.
+    pub follows_unpredictable: bool,
     /// Makes an argument of one of the family's own kinds, or several with tabs between them. The kinds
     /// `key`, `text`, `integer`, `time`, `float` and `noise` have defaults.
     pub argument: fn(&mut Rng, &str) -> Option<String>,
@@ -55,6 +59,7 @@ impl Suite {
     pub const DEFAULT: Suite = Suite {
         shapes: &[],
         unpredictable: &[],
+        follows_unpredictable: true,
         argument: |_, _| None,
         settle: |_, reply| reply,
         reads: &[],
@@ -76,14 +81,32 @@ impl Suite {
 
         let mut ours = Server::start(&self.flags_with_aof("yes"));
         let mut theirs = Server::start_program(&redis, &self.flags_with_aof("no"));
+        let mut our_follower = Server::start(&self.flags_with_aof("yes"));
+        let [their_follower, their_replica] =
+            [(); 2].map(|()| Server::start_program(&redis, &self.flags_with_aof("no")));
+        follow(&their_replica, &theirs);
+        follow(&our_follower, &theirs);
+        follow(&their_follower, &ours);
         self.compare_replies(&ours, &theirs, &compared);
         let held = self.contents(&theirs);
         assert_same("slotraft", &self.contents(&ours), &held);
+        if self.follows_unpredictable {
+            play(&theirs, &unpredictable);
+        }
+        // Redis keeps a few changes from its replicas, so its own replica is the measure.
+        catch_up(&their_replica, &theirs);
+        let copied = self.contents(&their_replica);
+        self.check_follower("slotraft following Redis", &our_follower, &theirs, &copied);
+        self.check_start("its restart", &mut our_follower, &tools::slotraft(), "yes", &copied);
+        drop((our_follower, their_replica));
+        let held = self.contents(&theirs);
         save(&theirs);
         self.check_start("slotraft on Redis's RDB", &mut theirs, &tools::slotraft(), "no", &held);
 
         play(&ours, &unpredictable);
         let held = self.contents(&ours);
+        self.check_follower("Redis following slotraft", &their_follower, &ours, &held);
+        drop(their_follower);
         self.check_start("a restart from the AOF", &mut ours, &tools::slotraft(), "yes", &held);
         save(&ours);
         assert!(ours.terminate().success());
@@ -158,6 +181,12 @@ impl Suite {
         server.set_program(program);
         server.restart();
         assert_same(name, &self.contents(server), held);
+    }
+
+    fn check_follower(&self, name: &str, follower: &Server, source: &Server, held: &Contents) {
+        catch_up(follower, source);
+        assert_eq!(info(source, "sync_partial_ok"), "0", "{name} lost its link");
+        assert_same(name, &self.contents(follower), held);
     }
 
     fn check_replica(&self, episodes: &[Vec<Words>]) {

@@ -54,6 +54,7 @@ fn sorting() {
         flags,
         episodes: 60,
         orders_events: false,
+        follows_unpredictable: false,
         ..Suite::DEFAULT
     }
     .run();

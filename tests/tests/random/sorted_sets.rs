@@ -116,8 +116,15 @@ const SUITE: Suite = Suite { argument, settle, reads: READS, flags: LOW_LIMITS, 
 fn by_score() {
     let unpredictable =
         &["ZADD key pairs", "ZREMRANGEBYLEX key edge edge", "ZRANGESTORE key key edge edge BYLEX"];
-    Suite { shapes: BY_SCORE, unpredictable, episodes: 200, commands_per_episode: 50, ..SUITE }
-        .run();
+    Suite {
+        shapes: BY_SCORE,
+        unpredictable,
+        follows_unpredictable: false,
+        episodes: 200,
+        commands_per_episode: 50,
+        ..SUITE
+    }
+    .run();
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn xadd(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if origin.is_some() && wanted != NewId::Clock && !matches!(db.mode(), Mode::Replay) {
         return Err(ID_WITH_ORIGIN);
     }
-    let (trim, fields) = (options.finish(config)?, args);
+    let (trim, fields) = (options.finish(db)?, args);
     if fields.is_empty() || fields.len() % 2 == 1 {
         return Err(CommandError::arity("xadd"));
     } else if wanted == NewId::Given(Id::MIN) {

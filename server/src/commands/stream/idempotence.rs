@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use super::{KEY, NO_KEY, edit, stream_of};
 use crate::command::*;
 use crate::commands::key::dump;
-use crate::keyspace::{Db, Event, Mode};
+use crate::keyspace::{Db, Event};
 use crate::types::stream::{Limits, Producers, Stream, name_by_content};
 use crate::value::Value;
 
@@ -64,8 +64,7 @@ pub fn create_if_unusual(db: &mut Db<'_>, key: &[u8]) -> bool {
     let config = db.config();
     let limits =
         Limits { duration: config.stream_idmp_duration, max_size: config.stream_idmp_maxsize };
-    let creates =
-        limits != Limits::USUAL && !matches!(db.mode(), Mode::Replay) && db.peek(key).is_none();
+    let creates = limits != Limits::USUAL && !db.replays_own_log() && db.peek(key).is_none();
     if creates {
         let stream = Stream { producers: Some(Producers::new(limits)), ..Stream::default() };
         dump::store(db, key, Value::Large(Box::new(stream)), None, Event::Unnamed);

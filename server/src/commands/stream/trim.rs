@@ -5,8 +5,7 @@
 use super::effects::log;
 use super::{KEY, edit, ids, limit};
 use crate::command::*;
-use crate::config::Config;
-use crate::keyspace::{Db, Event};
+use crate::keyspace::{Db, Event, Mode};
 use crate::types::stream::{Id, IdText, References, Threshold, Trim, Trimmed};
 
 const TWO_THRESHOLDS: CommandError = CommandError::fixed(
@@ -58,7 +57,7 @@ fn xtrim(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     if options.threshold.is_none() && options.limit.unwrap_or(0) == 0 {
         return Err(NO_THRESHOLD);
     }
-    let trim = options.finish(db.config())?.ok_or(NO_THRESHOLD)?;
+    let trim = options.finish(db)?.ok_or(NO_THRESHOLD)?;
     let trimmed = edit(db, key, Event::XTrim, |stream, changes| {
         let trimmed = stream.trim(trim);
         *changes = trimmed.count;
@@ -105,10 +104,12 @@ impl TrimOptions {
         Ok(())
     }
 
-    pub fn finish(self, config: &Config) -> Result<Option<Trim>, CommandError> {
+    pub fn finish(self, db: &Db<'_>) -> Result<Option<Trim>, CommandError> {
         let TrimOptions { threshold, approximate, .. } = self;
-        let limit = match (self.limit, config.stream_node_max_entries) {
+        let limit = match (self.limit, db.config().stream_node_max_entries) {
             (Some(1..), _) if threshold.is_none() => return Err(LIMIT_ALONE),
+            // Redis passes an approximate trim on as an exact one, and leaves its limit in.
+            _ if !approximate && matches!(db.mode(), Mode::Replay) => usize::MAX,
             (Some(_), _) if !approximate => return Err(LIMIT_EXACT),
             (Some(count), _) => limit(count),
             (None, _) if !approximate => usize::MAX,
