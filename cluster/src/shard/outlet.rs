@@ -39,11 +39,13 @@ pub(super) struct Outlets {
     /// Stands in for a lone server's log id. Such a server has no epochs, and after a crash or a reload
     /// the same offset may mean other data.
     nonce: LogId,
+    /// That of the last outlet. When a lone server's ends, its log may be cut.
+    tenure: Option<Arc<Tenure>>,
 }
 
 impl Default for Outlets {
     fn default() -> Outlets {
-        Outlets { places: BTreeMap::new(), opened: 0, nonce: LogId::random() }
+        Outlets { places: BTreeMap::new(), opened: 0, nonce: LogId::random(), tenure: None }
     }
 }
 
@@ -90,7 +92,8 @@ impl Shard {
     pub fn outlet(self: &Arc<Self>) -> Option<Outlet> {
         let mut core = self.core.lock();
         let tenure = Some(self.tenure()).filter(|tenure| !tenure.is_over())?;
-        if !self.recording.swap(true, Relaxed) {
+        let last_tenure = core.outlets.tenure.replace(tenure.clone());
+        if !self.recording.swap(true, Relaxed) || last_tenure.is_some_and(|it| it.is_over()) {
             core.outlets.cut_off();
         }
         core.outlets.opened += 1;

@@ -206,7 +206,7 @@ impl Feeder<'_> {
         let lag = server.shard.end().ahead_of(outlet.offset()) as usize;
         limit_lag(wire, handle, lag, server)?;
         let is_idle = progress.stage == Stage::Online && lag == 0 && wire.unsent() == 0;
-        if is_idle && quiet >= config.repl_ping_replica_period && log_keep_alive(server) {
+        if is_idle && quiet >= config.repl_ping_replica_period && log_keep_alive(server, outlet) {
             worker.lobby.appended();
         }
         Ok(())
@@ -223,8 +223,9 @@ fn limit_lag(wire: &Wire, handle: &Handle, lag: usize, server: &Server) -> io::R
 }
 
 /// Like any entry, it is appended under a lock that stepping down has to pass through.
-fn log_keep_alive(server: &Server) -> bool {
+fn log_keep_alive(server: &Server, outlet: &Outlet) -> bool {
     let locks = server.keyspace.try_lock(&[]).filter(|locks| match locks.access() {
+        _ if outlet.tenure.is_over() => false,
         Access::Primary(_) => true,
         access => access == Access::Replica && server.shard.is_mirror(),
     });

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use slotraft_cluster::Access;
+use slotraft_cluster::{Access, Tenure};
 use slotraft_proto::rdb::{Item, Reader, ValueType};
 use slotraft_proto::reply::{Protocol, Reply};
 use slotraft_proto::request::OwnedRequest;
@@ -73,15 +73,16 @@ impl Applier {
         Applier { meter: server.stats.new_meter(), server, journal }
     }
 
-    /// Returns false, with nothing done, while the slots are closed. Have the log sealed afterwards.
-    pub fn apply(&mut self, plan: &Plan, config: &Config) -> anyhow::Result<bool> {
+    /// Returns false, with nothing done, while the slots are closed or once `tenure` is over. Have the log
+    /// sealed afterwards.
+    pub fn apply(&mut self, plan: &Plan, tenure: &Tenure, config: &Config) -> anyhow::Result<bool> {
         let (keyspace, Transaction { calls, keys, roams, .. }) =
             (&*self.server.keyspace, &plan.transaction);
         let locks = match *roams && calls.len() > 1 {
             true => keyspace.lock_all(),
             false => keyspace.lock_keys(keys),
         };
-        if locks.access() != Access::Replica {
+        if locks.access() != Access::Replica || tenure.is_over() {
             return Ok(false);
         }
         let context = Context { keyspace, config, mode: Mode::Replay, now: now() };

@@ -11,7 +11,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::apply::{Applier, Plan, check_snapshot};
@@ -21,6 +21,7 @@ use crate::admin::endpoint::Endpoint;
 use crate::config::Config;
 use crate::server::Server;
 
+const CANNOT_LOG: &str = "this server cannot write its log";
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(1);
 /// Between looks at a commit, or at slots that are closed.
@@ -176,6 +177,7 @@ struct Session<'a> {
 impl Session<'_> {
     fn run(&mut self, status: &Status) -> anyhow::Result<std::convert::Infallible> {
         let (source, config) = (&status.source, self.server.settings.current());
+        ensure!(!self.server.shard.tenure().is_over(), CANNOT_LOG);
         let port = if config.tls_replication { config.tls_port } else { config.port };
         let mut link = Link::new(self.log_in(source, &config)?, port, config.repl_timeout)?;
         self.state()?.socket = Some(link.socket()?);
@@ -262,7 +264,8 @@ impl Session<'_> {
         let (is_empty, started) = (changes.is_empty(), Instant::now());
         let outcome = changes.into_iter().try_for_each(|change| {
             let plan = Plan::of(change, &config).map_err(Halt)?;
-            while !self.applier.apply(&plan, &config).map_err(Halt)? {
+            while !self.applier.apply(&plan, &tenure, &config).map_err(Halt)? {
+                ensure!(!tenure.is_over(), CANNOT_LOG);
                 self.pause(link, started)?;
             }
             Ok(())
@@ -276,7 +279,7 @@ impl Session<'_> {
             loop {
                 match tenure.outcome(end) {
                     Some(outcome) => {
-                        return outcome.ok().context("its changes could not be logged");
+                        return outcome.ok().context(CANNOT_LOG);
                     }
                     None => self.pause(link, started)?,
                 }
