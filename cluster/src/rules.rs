@@ -1,7 +1,8 @@
 //! The nine rules that keep a reply from being taken back; docs/replication.md argues each.
 //!
 //! The code that enforces a rule asks [`kept`], which is always true in the product. The simulator
-//! turns one off at a time, to show that its checks would notice.
+//! and the chaos tests turn one off at a time, to show that their checks would notice. A release build
+//! has no such switch.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -25,17 +26,42 @@ pub enum Rule {
     OutwaitPromises,
 }
 
+/// What the docs call a rule, such as R6 or M4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(pub char, pub u8);
+
+impl From<Rule> for Label {
+    fn from(rule: Rule) -> Label {
+        Label('R', rule as u8 + 1)
+    }
+}
+
+pub fn kept(rule: impl Into<Label>) -> bool {
+    broken() != Some(rule.into())
+}
+
 #[cfg(test)]
 thread_local! {
-    pub static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+    pub static BROKEN: std::cell::Cell<Option<Label>> = const { std::cell::Cell::new(None) };
 }
 
 #[cfg(test)]
-pub fn kept(rule: Rule) -> bool {
-    BROKEN.get() != Some(rule)
+fn broken() -> Option<Label> {
+    BROKEN.get()
 }
 
-#[cfg(not(test))]
-pub const fn kept(_: Rule) -> bool {
-    true
+#[cfg(all(not(test), debug_assertions))]
+fn broken() -> Option<Label> {
+    static BROKEN: std::sync::LazyLock<Option<Label>> = std::sync::LazyLock::new(|| {
+        let name = std::env::var("SLOTRAFT_BREAK_RULE").ok()?;
+        let label = Label(name.chars().next()?, name.get(1..)?.parse().ok()?);
+        tracing::warn!("Rule {name} is broken on purpose, so replies can be taken back");
+        Some(label)
+    });
+    *BROKEN
+}
+
+#[cfg(not(any(test, debug_assertions)))]
+const fn broken() -> Option<Label> {
+    None
 }

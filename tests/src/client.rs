@@ -22,7 +22,10 @@ impl Client {
     /// Connects to a port on loopback. The connection speaks RESP2 until it is sent `HELLO 3`.
     pub fn connect(port: u16) -> io::Result<Self> {
         let address = (Ipv4Addr::LOCALHOST, port).into();
-        let stream = TcpStream::connect_timeout(&address, DEFAULT_TIMEOUT)?;
+        Self::over(TcpStream::connect_timeout(&address, DEFAULT_TIMEOUT)?)
+    }
+
+    pub fn over(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let client = Self { stream: BufReader::new(stream) };
         client.set_timeout(DEFAULT_TIMEOUT)?;

@@ -1,6 +1,9 @@
 //! The rules that keep a move from taking a reply back; docs/resharding.md argues each. As with
 //! [`crate::rules`], the simulator turns one off at a time, to show that its checks would notice.
 
+use crate::rules::Label;
+pub use crate::rules::kept;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// M1: a failover on either side replaces a move's ticket.
@@ -35,17 +38,8 @@ pub enum Rule {
     StopAsking,
 }
 
-#[cfg(test)]
-thread_local! {
-    pub static BROKEN: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
-}
-
-#[cfg(test)]
-pub fn kept(rule: Rule) -> bool {
-    BROKEN.get() != Some(rule)
-}
-
-#[cfg(not(test))]
-pub const fn kept(_: Rule) -> bool {
-    true
+impl From<Rule> for Label {
+    fn from(rule: Rule) -> Label {
+        Label('M', rule as u8 + 1)
+    }
 }

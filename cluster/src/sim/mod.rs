@@ -73,7 +73,7 @@ fn no_reply_is_taken_back_and_the_shard_recovers() {
 
 /// Without the rule, some seed must show a client a lost write or a stale read.
 fn needs(rule: Rule) {
-    BROKEN.set(Some(rule));
+    BROKEN.set(Some(rule.into()));
     // A broken rule can also trip one of the code's own assertions, which proves less.
     let shows = |&seed: &u64| {
         let outcome = std::panic::catch_unwind(|| run(seed));

@@ -10,7 +10,8 @@ mod host;
 mod world;
 
 use super::{Time, seeds};
-use crate::moves::rules::{BROKEN, Rule};
+use crate::moves::rules::Rule;
+use crate::rules::BROKEN;
 use world::Sim;
 
 const FAULT_TIME: Time = 8000;
@@ -54,7 +55,7 @@ fn no_reply_is_taken_back_and_every_move_ends() {
 
 /// Without the rule, some seed must show a client a wrong value.
 fn needs(rule: Rule) {
-    BROKEN.set(Some(rule));
+    BROKEN.set(Some(rule.into()));
     let shows = |&seed: &u64| run(seed) == Err(Violation::WrongRead);
     // M15 is missed once in thousands of seeds, so the search starts just before such a one.
     let seed = seeds(3200..30_000).find(shows).expect("no seed noticed that the rule was broken");
