@@ -73,6 +73,25 @@ fn a_reload_rebuilds_the_same_data_from_the_files() {
 }
 
 #[test]
+fn a_reload_that_changes_the_data_is_logged() {
+    let mut server = Server::start(&ENABLED);
+    let client = &mut server.client();
+    CHANGES.iter().for_each(|change| _ = run(client, change));
+    let saved = run(client, "DEBUG DIGEST");
+    run(client, "SAVE");
+    run(client, "SET later 1");
+    let whole = run(client, "DEBUG DIGEST");
+    run(client, "HSET hash g changed");
+    let refusal = client.call(&["DEBUG", "RELOAD", "NOSAVE", "NOFLUSH"]).unwrap();
+    assert!(refusal.error().unwrap().contains("BUSYKEY"), "{refusal}");
+    for (options, digest) in [("NOSAVE NOFLUSH MERGE", whole), ("NOSAVE", saved)] {
+        run(&mut server.client(), &format!("DEBUG RELOAD {options}"));
+        server.restart();
+        assert_eq!(run(&mut server.client(), "DEBUG DIGEST"), digest, "{options}");
+    }
+}
+
+#[test]
 fn no_write_is_lost_to_a_reload() {
     let server = Server::start(&[&ENABLED[..], &["--appendfsync", "no"]].concat());
     let client = &mut server.client();

@@ -46,7 +46,7 @@ async fn wait_until_open(server: &Server) -> Result<(), CommandError> {
 }
 
 /// Runs `work`, and waits until all that it may have seen or written is committed.
-async fn committed<T: Send + 'static>(
+pub(super) async fn committed<T: Send + 'static>(
     server: &Arc<Server>,
     work: impl FnOnce(&Server, &Tenure) -> Result<T, CommandError> + Send + 'static,
 ) -> Result<T, CommandError> {

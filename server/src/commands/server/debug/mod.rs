@@ -5,6 +5,7 @@
 
 mod data;
 mod digest;
+mod merge;
 mod moves;
 mod protocol;
 
@@ -27,9 +28,6 @@ const NOT_ALLOWED: CommandError = CommandError::fixed(
     "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", you \
      can run it from a local connection, otherwise you need to set this option in the \
      configuration file, and then restart the server.",
-);
-const RELOAD_OPTION: CommandError = CommandError::fixed(
-    "ERR DEBUG RELOAD takes no options, since each would change the data without logging it",
 );
 /// The actions that need no slot, and so can run while a script holds some.
 const FOR_SCRIPTS: [&str; 2] = ["PROTOCOL type", "SLEEP seconds"];
@@ -64,7 +62,7 @@ const ACTIONS: &[Action] = &[
     action("PAUSE-MOVES step|NONE", 1..=1, moves::pause, "Has this node's part in slot moves wait at a step."),
     action("POPULATE count [prefix [size]]", 1..=3, data::populate, "Creates the missing keys among prefix:0, prefix:1 and so on."),
     action("PROTOCOL type", 1..=1, protocol::sample, "Answers with a sample of a reply type."),
-    action("RELOAD", 0..=usize::MAX, reload, "Saves a lone server's snapshot, and rebuilds the data from it."),
+    action("RELOAD [NOSAVE] [NOFLUSH] [MERGE]", 0..=usize::MAX, reload, "Saves a lone server's snapshot, and rebuilds the data from it."),
     action("SET-ACTIVE-EXPIRE 0|1", 1..=1, set_active_expire, "With 0, a key expires only when it is looked up."),
     action("SET-DISABLE-DENY-SCRIPTS 0|1", 1..=1, let_scripts_debug, "With 1, scripts may call DEBUG PROTOCOL, DEBUG SLEEP and CLIENT LIST."),
     action("SLEEP seconds", 1..=1, sleep, "Holds up every command on data."),
@@ -176,13 +174,23 @@ fn match_at_random<'a>(_: &'a mut Client, _: Args<'a>, reply: Reply<'a>) -> Pend
 }
 
 fn reload<'a>(client: &'a mut Client, args: Args<'a>, reply: Reply<'a>) -> Pending<'a> {
-    if !args.is_empty() {
-        return at_once(Err(RELOAD_OPTION));
-    }
-    rebuild(client, reply, |server| {
-        server.shard.reload_snapshot(&server.settings.current().snapshot_path(), || {
-            server.run_job(Job::Save)
-        })
+    Box::pin(async move {
+        let options = merge::Options::parse(args)?;
+        if !options.no_save && !options.no_flush {
+            let work = |server: &Arc<Server>| {
+                let path = server.settings.current().snapshot_path();
+                server.shard.reload_snapshot(&path, || server.run_job(Job::Save))
+            };
+            return rebuild(client, reply, work).await;
+        } else if !options.no_save {
+            let server = client.server.clone();
+            off_worker(move || server.run_job(Job::Save)).await.map_err(CommandError::general)?;
+        }
+        let load = move |server: &Server, tenure: &_| Ok(merge::load(server, tenure, options));
+        data::committed(&client.server, load).await?.map_err(|cause| {
+            CommandError::general(format_args!("Error trying to load the RDB dump: {cause}"))
+        })?;
+        Ok(reply.ok())
     })
 }
 
