@@ -10,7 +10,7 @@ mod codec;
 mod contact;
 mod control;
 mod detector;
-mod files;
+pub mod files;
 mod gate;
 mod ids;
 mod log;
