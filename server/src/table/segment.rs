@@ -40,33 +40,50 @@ fn home(tag: u16, homes: usize) -> usize {
     (usize::from(tag) * homes) >> 16
 }
 
+#[inline]
+fn tag(hash: u64, depth: u8) -> u16 {
+    (hash << depth >> 48) as u16
+}
+
+#[inline]
+fn tag_in(cell: &Option<Entry>) -> u16 {
+    cell.as_ref().map_or(0, Entry::tag)
+}
+
 impl Segment {
-    /// Lays out entries, which must be sorted by tag, with room for `extra` more.
-    fn build(entries: Vec<Entry>, extra: usize, depth: u8) -> Segment {
+    /// Takes entries, which must be sorted by tag and have no gaps, and leaves room for `extra` more.
+    fn build(entries: &mut [Option<Entry>], extra: usize, depth: u8) -> Segment {
         let (len, size) = (entries.len(), cells_for(entries.len() + extra));
         let (mut homes, usable) = (size - 1, size - END_ROOM.min(size - len));
         for (index, entry) in entries.iter().enumerate() {
-            while home(entry.tag(), homes) + (len - index) > usable {
+            while home(tag_in(entry), homes) + (len - index) > usable {
                 homes -= 1;
             }
         }
-        let mut cells = Vec::with_capacity(size);
+        let mut cells: Box<[_]> = std::iter::repeat_with(|| None).take(size).collect();
+        let mut next = 0;
         for entry in entries {
-            cells.resize_with(cells.len().max(home(entry.tag(), homes)), || None);
-            cells.push(Some(entry));
+            next = next.max(home(tag_in(entry), homes));
+            std::mem::swap(&mut cells[next], entry);
+            next += 1;
         }
-        cells.resize_with(size, || None);
-        Segment { cells: cells.into(), len: len as u16, homes: homes as u16, depth }
+        Segment { cells, len: len as u16, homes: homes as u16, depth }
     }
 
-    fn take_entries(&mut self) -> Vec<Entry> {
-        let mut entries = Vec::with_capacity(self.len.into());
-        entries.extend(std::mem::take(&mut self.cells).into_iter().flatten());
-        entries
+    /// Closes the gaps. Every cell is swapped, since a branch on which are free would be mispredicted.
+    fn compact(&mut self) -> &mut [Option<Entry>] {
+        let mut len = 0;
+        for index in 0..self.cells.len() {
+            let is_taken = self.cells[index].is_some();
+            self.cells.swap(len, index);
+            len += usize::from(is_taken);
+        }
+        &mut self.cells[..len]
     }
 
     fn rebuild(&mut self, extra: usize) {
-        *self = Segment::build(self.take_entries(), extra, self.depth);
+        let depth = self.depth;
+        *self = Segment::build(self.compact(), extra, depth);
     }
 
     pub fn reserve(&mut self, more: usize) {
@@ -79,7 +96,7 @@ impl Segment {
 
     #[inline]
     pub fn tag_of(&self, hash: u64) -> u16 {
-        (hash << self.depth >> 48) as u16
+        tag(hash, self.depth)
     }
 
     /// The first cell that is free or holds this tag or a greater one.
@@ -151,8 +168,10 @@ impl Segment {
             let index = self.seek(entry.tag());
             match self.cells[index..].iter().position(Option::is_none) {
                 Some(free) => {
-                    self.cells[index..=index + free].rotate_right(1);
-                    self.cells[index] = Some(entry);
+                    let mut carried = Some(entry);
+                    for cell in &mut self.cells[index..=index + free] {
+                        std::mem::swap(cell, &mut carried);
+                    }
                     self.len += 1;
                     return index;
                 }
@@ -177,16 +196,17 @@ impl Segment {
 
     /// Keeps the entries whose next hash bit is zero, and returns the others.
     pub fn split(&mut self, hash_of: impl Fn(&Entry) -> u64) -> Segment {
-        let mut low = self.take_entries();
-        low.iter().for_each(Entry::prefetch);
-        let mut high = low.split_off(low.partition_point(|entry| entry.tag() < 1 << 15));
-        self.depth += 1;
-        for half in [&mut low, &mut high] {
-            half.iter_mut().for_each(|entry| entry.set_tag(self.tag_of(hash_of(entry))));
-            half.sort_by_key(Entry::tag);
-        }
-        *self = Segment::build(low, 1, self.depth);
-        Segment::build(high, 1, self.depth)
+        let depth = self.depth + 1;
+        let entries = self.compact();
+        entries.iter().flatten().for_each(Entry::prefetch);
+        let middle = entries.partition_point(|entry| tag_in(entry) < 1 << 15);
+        let [low, high] = <[_; 2]>::from(entries.split_at_mut(middle)).map(|half| {
+            half.iter_mut().flatten().for_each(|entry| entry.set_tag(tag(hash_of(entry), depth)));
+            half.sort_by_key(tag_in);
+            Segment::build(half, 1, depth)
+        });
+        *self = low;
+        high
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
