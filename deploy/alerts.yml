@@ -25,6 +25,13 @@ groups:
         annotations:
           summary: "A shard of {{ $labels.job }} restarted from a copy that may lack writes"
 
+      - alert: SlotraftDiskFailed
+        expr: slotraft_disk_failed == 1
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full, fails or hangs"
+
       - alert: SlotraftCannotSave
         expr: slotraft_save_failed == 1 or slotraft_aof_rewrite_failed == 1
         for: 1m

@@ -159,7 +159,10 @@ impl Detector {
             (*epoch, *held) = (shard.epoch, now);
         }
         // A restarted primary that is fit asks for its office back, and gets a moment to do so.
-        let unfit = |it: &Condition| it.disk_hung || (it.boot > shard.boot && !it.reclaims);
+        // One with a bad disk still serves reads, which is better than nothing if it has no heir.
+        let has_heir = shard.in_sync.len() > 1;
+        let unfit =
+            |it: &Condition| (it.disk_hung && has_heir) || (it.boot > shard.boot && !it.reclaims);
         self.suspicions.nodes.contains(&shard.primary)
             || condition.is_some_and(unfit)
             || now.since(*held) > timeout + PROMISE

@@ -26,6 +26,7 @@ pub struct Tenure {
     committed: AtomicU64,
     lease_until: AtomicU64,
     enough_replicas: AtomicBool,
+    disk_failed: AtomicBool,
     over: AtomicBool,
 }
 
@@ -66,6 +67,12 @@ impl Tenure {
         self.enough_replicas.load(Relaxed)
     }
 
+    /// Whether a write would have to wait for the disk to be mended.
+    #[inline]
+    pub fn has_failed_disk(&self) -> bool {
+        self.disk_failed.load(Relaxed)
+    }
+
     /// The offset to wait for before executing more, if too much is uncommitted.
     #[inline]
     pub fn congestion(&self) -> Option<Offset> {
@@ -99,6 +106,10 @@ impl Tenure {
 
     pub(crate) fn set_enough_replicas(&self, enough: bool) {
         self.enough_replicas.store(enough, Relaxed);
+    }
+
+    pub(crate) fn set_disk_failed(&self, failed: bool) {
+        self.disk_failed.store(failed, Relaxed);
     }
 
     /// Ends this tenure, and returns one that goes on in the same office.

@@ -9,6 +9,7 @@ mod clock;
 mod codec;
 mod contact;
 mod control;
+pub mod damage;
 mod detector;
 pub mod files;
 mod gate;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+use slotraft_proto::rdb::{FileWriter, Version};
 use slotraft_proto::slot::Slot;
 
 use crate::ids::{Epoch, Offset};
@@ -42,6 +43,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Replaces all data with a snapshot's, and returns the label that it was written with.
     fn load(&self, snapshot: &mut dyn Read) -> io::Result<Option<String>>;
+
+    fn clear(&self) -> io::Result<()> {
+        let nothing = FileWriter::new(vec![], Version::Eleven, &[])?.finish()?;
+        self.load(&mut &nothing[..]).map(drop)
+    }
 
     /// Freezes a view of the data. Calls `at_cut` once, while no command is running.
     fn snapshot(&self, at_cut: &mut dyn FnMut()) -> Box<dyn Snapshot + '_>;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use slotraft::admin::{cluster, health, local};
+use slotraft::admin::{check, cluster, health, local};
 use slotraft::config::Settings;
 
 #[global_allocator]
@@ -25,6 +25,7 @@ Usage: slotraft [FILE] [--DIRECTIVE VALUE ...]   Run a server, configured like r
        slotraft local                            Run a six-node cluster on this machine
        slotraft cluster                          Look at a cluster, and change it
        slotraft health                           Check a node, and set the exit status
+       slotraft check DIR                        Verify or repair a data folder
        slotraft --version
 
 Subcommands have their own --help. FILE is a redis.conf, or - for standard input, and
@@ -77,6 +78,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Some("-v" | "--version") => println!("slotraft {}", env!("CARGO_PKG_VERSION")),
         Some("local") => local::run(&local::Options::parse_from(args))?,
         Some("cluster") => return cluster::run(cluster::Options::parse_from(args)),
+        Some("check") => return check::run(check::Options::parse_from(args)),
         Some("health") => health::run(health::Options::parse_from(args))?,
         _ => slotraft::startup::run(Settings::load(args)?)?,
     }

@@ -14,7 +14,9 @@ use crate::server::Server;
 
 /// How long automatic work waits after a failure.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// The same for a job that was only overtaken, as when the AOF is turned off and on during a rewrite.
+/// Each failed rewrite leaves one more file in the log, so the pause doubles, up to this many times.
+const MAX_DOUBLINGS: u32 = 7;
+/// The pause for a job that was only overtaken, as when the AOF is turned off and on during a rewrite.
 const OVERTAKEN_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Persistence {
@@ -42,6 +44,7 @@ pub struct JobState {
     pub completed: u64,
     pub last_duration: Option<Duration>,
     retry_at: Option<Instant>,
+    doublings: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,11 +120,16 @@ impl Server {
         match &result {
             Ok(()) => {
                 (record.failed, record.completed) = (false, record.completed + 1);
+                record.doublings = 0;
                 tracing::info!("Took {} ms to {what}", started.elapsed().as_millis());
             }
             Err(error) => {
                 let overtaken = error.kind() == io::ErrorKind::Interrupted;
-                let pause = if overtaken { OVERTAKEN_PAUSE } else { RETRY_PAUSE };
+                let pause =
+                    if overtaken { OVERTAKEN_PAUSE } else { RETRY_PAUSE * (1 << record.doublings) };
+                if job == Job::Rewrite && !overtaken {
+                    record.doublings = MAX_DOUBLINGS.min(record.doublings + 1);
+                }
                 record.failed |= !overtaken;
                 record.retry_at = Some(Instant::now() + pause);
                 tracing::warn!("Could not {what}: {error}");
@@ -150,7 +158,7 @@ impl Server {
         let outgrown = config.appendonly
             && aof.size > config.auto_aof_rewrite_min_size
             && (1..=growth).contains(&config.auto_aof_rewrite_percentage);
-        if rested(state.rewrite) && (aof.needs_base || outgrown) {
+        if rested(state.rewrite) && !self.shard.has_failed_disk() && (aof.needs_base || outgrown) {
             self.start_job(Job::Rewrite);
         }
     }

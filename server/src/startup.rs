@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 use std::fs::{File, TryLockError};
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use slotraft_cluster::{Address, Cluster, Options, Shard};
+use slotraft_cluster::{Address, Cluster, Guard, Options, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::AccessControl;
@@ -54,13 +54,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
 
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
     let store = Arc::new(Store::new(keyspace.clone(), settings.clone(), stats.new_meter()));
-    let options = Options {
-        dir: config.dir.clone(),
-        snapshot_name: config.dbfilename.clone(),
-        aof_dir_name: config.appenddirname.clone(),
-        aof_name: config.appendfilename.clone(),
-        guard: access.guard.clone(),
-    };
+    let options = file_options(&config, config.dir.clone(), access.guard.clone());
     crate::memory::at_startup();
     let loading = Instant::now();
     let (shard, cluster) = if config.has_peers() {
@@ -123,6 +117,16 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
             }
         }
     })
+}
+
+pub(crate) fn file_options(config: &Config, dir: PathBuf, guard: Arc<Guard>) -> Options {
+    Options {
+        dir,
+        snapshot_name: config.dbfilename.clone(),
+        aof_dir_name: config.appenddirname.clone(),
+        aof_name: config.appendfilename.clone(),
+        guard,
+    }
 }
 
 /// The host is left empty, to be learned from the first peer, if the node listens on every address.

@@ -84,7 +84,8 @@ impl Faults {
     pub fn displace(&self, what: &str, path: &Path, real: impl FnOnce() -> i64) -> Outcome {
         self.change(what, path, |platter| {
             let (old, result) = (path.metadata(), checked(real())?);
-            old.iter().try_for_each(|old| platter.release(old)).expect(ACCOUNT);
+            let mut gone = old.iter().filter(|old| old.nlink() == 1 || old.is_dir());
+            gone.try_for_each(|old| platter.release(old)).expect(ACCOUNT);
             Ok(result)
         })
     }

@@ -31,13 +31,13 @@ use slotraft_proto::slot::SlotSet;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::clock::Moment;
+use crate::damage;
 use crate::detector::{Detector, Heartbeat};
 use crate::files::{self, stop_on_failure};
 use crate::ids::{NodeId, ShardId};
 use crate::membership::{Amendment, Preferences};
 use crate::options::{Options, Tuning};
 use crate::raft::{Group, Identity};
-use crate::replication::Event;
 use crate::shard::{Membership, STATE_DIR, Shard};
 use crate::store::Store;
 use crate::topology::{Address, Change, Node, Topology};
@@ -50,11 +50,11 @@ pub use services::{Callers, Service};
 pub use traffic::{Link, Traffic};
 
 /// It holds a [`Charter`].
-const IDENTITY_FILE: &str = "identity";
+pub(crate) const IDENTITY_FILE: &str = "identity";
 
 /// A node's place in a group and, if it founds the group, the first topology. They are stored as one,
 /// so that a founding that a crash cut short is finished.
-type Charter = (Identity, Option<Topology>);
+pub(crate) type Charter = (Identity, Option<Topology>);
 
 /// This node's part in its cluster.
 pub struct Cluster {
@@ -122,7 +122,8 @@ impl Cluster {
         (blueprint, preferences): (Blueprint, Preferences),
     ) -> io::Result<Arc<Cluster>> {
         let dir = options.dir.join(STATE_DIR);
-        let known: Option<Charter> = files::load_state(&dir.join(IDENTITY_FILE))?;
+        let can_rejoin = blueprint.nodes.len() > 1 && blueprint.replicas > 0;
+        let (known, memory, recovered) = damage::open_node(&options, tuning, &*store, can_rejoin)?;
         let is_new = known.is_none();
         let charter = known
             .unwrap_or_else(|| alone(NodeId::random(), address.clone(), preferences.clone(), 0));
@@ -130,13 +131,12 @@ impl Cluster {
             (charter.0.node, runtime("control")?, runtime("replication")?);
         let (proposals, proposed) = tokio::sync::watch::channel(None);
         let membership = Membership { me, network: replication.handle().clone(), proposals };
-        let shard = Shard::open(options, tuning, store, Some(membership))?;
+        let shard = Shard::open(options, tuning, store, recovered, Some((membership, memory)));
         if is_new {
             files::create_dir(&dir)?;
             store_charter(&dir, &charter)?;
         }
-        // Stores the new boot number before any peer can hear it.
-        shard.step(Event::Tune(tuning));
+        shard.begin_boot()?;
         let (condition, suspicions) = (shard.condition(Duration::ZERO), Default::default());
         let cluster = Arc::new(Cluster {
             address,

@@ -6,7 +6,9 @@
 
 mod backlog;
 mod folder;
+mod increment;
 mod recovery;
+mod salvage;
 mod writer;
 
 use std::fmt;
@@ -18,8 +20,9 @@ use crate::ids::{Epoch, LogId, Offset};
 
 pub use backlog::{Backlog, History};
 pub use folder::{Folder, Parts};
-pub use recovery::{Recovered, recover};
-pub use writer::{FSYNC_SECONDS, Writer};
+pub use recovery::{Recovered, load_snapshot, recover};
+pub use salvage::{Salvage, replace_log, salvage};
+pub use writer::{Boundary, FSYNC_SECONDS, Writer};
 
 /// The end of a log. Of two in one history, the greater is the more recent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,20 +6,18 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, Seek};
+use std::path::Path;
 
-use bytes::Bytes;
-use slotraft_proto::aof::{Chunk, Mark, next_chunk};
+use slotraft_proto::rdb;
 
-use super::writer::{Boundary, open_at};
-use super::{Backlog, Batch, Folder, Parts, Position, Stamp, Writer};
-use crate::files::{self, about, damaged};
-use crate::ids::{Epoch, Offset};
+use super::increment::{Increment, READ_SIZE, Scan, rewrite_unsynced};
+use super::writer::end_at;
+use super::{Backlog, Boundary, Folder, Parts, Stamp, Writer};
+use crate::files::{self, about};
+use crate::ids::Offset;
 use crate::options::{Options, Tuning};
 use crate::store::Store;
-
-const READ_SIZE: usize = 1 << 20;
 
 pub struct Recovered {
     pub log: Backlog,
@@ -30,56 +28,72 @@ pub struct Recovered {
 }
 
 pub fn recover(options: &Options, tuning: Tuning, store: &dyn Store) -> io::Result<Recovered> {
+    let folder = tuning.fsync.map(|_| Folder::open_whole(options)).transpose()?;
+    let single_file = options.dir.join(&options.aof_name);
+    match folder {
+        Some(folder) if folder.has_log() => {
+            let recovered = recover_aof(folder, tuning.backlog_size, store)?;
+            return files::sweep(&options.dir, |_| false).map(|()| recovered);
+        }
+        Some(_) if single_file.exists() => {
+            let unlisted = io::Error::other("this log is not listed in any AOF manifest");
+            return Err(about(&single_file)(unlisted));
+        }
+        _ => {}
+    }
+    let saved = load_snapshot(&options.dir.join(&options.snapshot_name), store)?.flatten();
     files::sweep(&options.dir, |_| false)?;
-    if tuning.fsync.is_none() {
-        let log =
-            Backlog::after(load_snapshot_file(options, store)?.unwrap_or_else(Stamp::new_history));
-        return Ok(Recovered { log, writer: None, from_aof: false, dropped_tail: false });
-    }
-    let folder = Folder::open(options)?;
-    if folder.has_log() {
-        return recover_aof(folder, tuning.backlog_size, store);
-    }
-    let single_file = Some(options.dir.join(&options.aof_name)).filter(|path| path.exists());
-    if let Some(path) = folder.stray_log().or(single_file) {
-        return Err(about(&path)(io::Error::other("this log is not listed in any AOF manifest")));
-    }
-    load_snapshot_file(options, store)?;
-    let (stamp, mut base) = (Stamp::new_history(), files::temporary(&options.dir)?);
+    let stamp = saved.filter(|_| folder.is_none()).unwrap_or_else(Stamp::new_history);
+    let writer = folder.map(|folder| start_log(folder, stamp, options, store)).transpose()?;
+    Ok(Recovered { log: Backlog::after(stamp), writer, from_aof: false, dropped_tail: false })
+}
+
+/// Replaces the folder's log with one that starts at what the store holds.
+pub(super) fn start_log(
+    folder: Folder,
+    stamp: Stamp,
+    options: &Options,
+    store: &dyn Store,
+) -> io::Result<Writer> {
+    let mut base = files::temporary(&options.dir)?;
     store.snapshot(&mut || {}).write(Some(&stamp.to_string()), &mut base)?;
     let mut writer = Writer::start(folder, stamp, &[])?;
     writer.publish(base)?;
-    Ok(Recovered {
-        log: Backlog::after(stamp),
-        writer: Some(writer),
-        from_aof: false,
-        dropped_tail: false,
-    })
+    Ok(writer)
 }
 
-fn load_snapshot_file(options: &Options, store: &dyn Store) -> io::Result<Option<Stamp>> {
-    let path = options.dir.join(&options.snapshot_name);
-    match File::open(&path) {
+/// `None` if there is no such file. Otherwise its stamp, if it has one.
+pub fn load_snapshot(path: &Path, store: &dyn Store) -> io::Result<Option<Option<Stamp>>> {
+    match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        opened => load(&path, &mut opened.map_err(about(&path))?, store),
+        opened => load(path, &opened.map_err(about(path))?, store).map(Some),
     }
 }
 
-fn load(path: &Path, file: &mut File, store: &dyn Store) -> io::Result<Option<Stamp>> {
-    Ok(store.load(file).map_err(about(path))?.as_deref().and_then(Stamp::parse))
+fn load(path: &Path, mut file: &File, store: &dyn Store) -> io::Result<Option<Stamp>> {
+    let error = match store.load(&mut file) {
+        Ok(label) => return Ok(label.as_deref().and_then(Stamp::parse)),
+        Err(error) => error,
+    };
+    // A whole file may be refused too: for its version, a module's data or this server's settings.
+    let verdict = file.rewind().and_then(|()| rdb::is_damaged(file, file.metadata()?.len()));
+    let is_damaged = verdict.map_err(about(path))?;
+    Err(if is_damaged { files::damage(path, error) } else { about(path)(error) })
 }
 
 fn recover_aof(folder: Folder, backlog_size: u64, store: &dyn Store) -> io::Result<Recovered> {
-    let (stamp, mut scan) = folder.open_parts()?.load_base(store)?;
+    let (stamp, mut scan) = folder.open_parts()?.scan(store)?;
     let (mut log, mut boundaries) = (Backlog::after(stamp), VecDeque::<Boundary>::new());
+    let mut unsynced = Unsynced::default();
     while let Some((batch, mark, boundary)) = scan.next_batch()? {
+        unsynced.note(boundary, Offset(mark.synced));
         let applied = log.committed();
         if batch.size() > 0 {
             log.push(batch);
         }
         log.commit(Offset(mark.committed));
         for batch in log.batches_after(applied).take_while(|it| it.end.offset <= log.committed()) {
-            store.apply(&batch.entries).map_err(|error| scan.current().damaged(error))?;
+            store.apply(&batch.entries).map_err(|error| scan.current().refused(error))?;
         }
         log.trim(log.committed(), backlog_size);
         boundaries.push_back(boundary);
@@ -87,148 +101,80 @@ fn recover_aof(folder: Folder, backlog_size: u64, store: &dyn Store) -> io::Resu
             boundaries.pop_front();
         }
     }
-    let dropped_tail = scan.current().check_tail()?;
+    let torn = scan.current().check_tail()?;
 
-    // All is sound, so now files may change. A crash during a rotation leaves an increment too long.
+    // All is sound, so now files may change, in ways that need no room. A crash during a rotation leaves
+    // an increment too long.
+    files::sync_entry(&folder.manifest_path())?;
     for finished in &scan.files[..scan.index] {
-        open_at(&finished.path, finished.end.byte)?;
+        end_at(&finished.path, finished.end.byte)?;
     }
-    folder.commit()?;
-    let part = folder.manifest.increments[scan.index].clone();
-    let mut writer = Writer::resume(folder, stamp, &part, boundaries)?;
-    writer.mark_end(false)?;
-    Ok(Recovered { log, writer: Some(writer), from_aof: true, dropped_tail })
+    let Increment { path, end, .. } = scan.current();
+    if torn > 0 {
+        let (path, offset) = (path.display(), end.byte);
+        tracing::warn!("Dropping a torn tail of {torn} bytes at offset {offset} of {path}");
+    }
+    rewrite_unsynced(path, stamp.salt(), unsynced.0[0], *end)?;
+    end_at(path, path.metadata()?.len())?;
+    let writer = Some(Writer::resume(folder, stamp, boundaries)?);
+    Ok(Recovered { log, writer, from_aof: true, dropped_tail: torn > 0 })
+}
+
+/// A few places in the last increment, of which the first is known to be synced. The last process may have
+/// ended because a sync of the rest had failed.
+#[derive(Default)]
+struct Unsynced(VecDeque<Boundary>);
+
+impl Unsynced {
+    fn note(&mut self, boundary: Boundary, synced: Offset) {
+        if self.0.front().is_some_and(|first| first.sequence < boundary.sequence) {
+            self.0.clear();
+        }
+        while self.0.get(1).is_some_and(|next| next.position.offset < synced) {
+            self.0.pop_front();
+        }
+        if self.0.back().is_none_or(|last| boundary.byte >= last.byte + READ_SIZE as u64) {
+            self.0.push_back(boundary);
+        }
+    }
 }
 
 impl Parts {
     /// Rebuilds the data as it was at `offset`.
-    pub fn reload(self, offset: Offset, store: &dyn Store) -> io::Result<()> {
-        let (stamp, mut scan) = self.load_base(store)?;
+    pub fn reload(mut self, offset: Offset, store: &dyn Store) -> io::Result<()> {
+        let unwritten = std::mem::take(&mut self.unwritten);
+        let written = unwritten.first().map_or(offset, |it| Offset(it.end.offset.0 - it.size()));
+        let (stamp, mut scan) = self.scan(store)?;
         let mut applied = stamp.position.offset;
-        while applied < offset {
+        while applied < offset.min(written) {
             let (batch, ..) =
                 scan.next_batch()?.ok_or_else(|| scan.current().damaged("ends early"))?;
             store.apply(&batch.entries)?;
             applied = batch.end.offset;
         }
-        Ok(())
+        let mut rest = unwritten.iter().take_while(|batch| batch.end.offset <= offset);
+        rest.try_for_each(|batch| store.apply(&batch.entries))
     }
 
-    fn load_base(self, store: &dyn Store) -> io::Result<(Stamp, Scan)> {
-        let (path, mut base) = self.base;
+    fn scan(self, store: &dyn Store) -> io::Result<(Stamp, Scan)> {
+        let (stamp, increments) = self.load_base(store)?;
+        Ok((stamp, Scan { files: increments.collect::<io::Result<_>>()?, index: 0 }))
+    }
+
+    pub(super) fn load_base(
+        self,
+        store: &dyn Store,
+    ) -> io::Result<(Stamp, impl Iterator<Item = io::Result<Increment>> + use<>)> {
+        let (path, base) = self.base;
         let foreign = || about(&path)(io::Error::other("this AOF was not written by slotraft"));
-        let stamp = load(&path, &mut base, store)?.ok_or_else(foreign)?;
-        let open = |(sequence, path, file)| Increment::open(sequence, path, file, stamp.salt());
-        let files = self.increments.into_iter().map(open).collect::<io::Result<Vec<_>>>()?;
-        if files[0].end.position != stamp.position {
-            return Err(files[0].damaged("does not start where the base file ends"));
-        }
-        Ok((stamp, Scan { files, index: 0 }))
-    }
-}
-
-/// Reads the increments as one sequence of batches.
-struct Scan {
-    files: Vec<Increment>,
-    index: usize,
-}
-
-impl Scan {
-    fn current(&mut self) -> &mut Increment {
-        &mut self.files[self.index]
-    }
-
-    /// The next batch, which is empty for a mark alone, or `None` where the last file stops being valid.
-    fn next_batch(&mut self) -> io::Result<Option<(Batch, Mark, Boundary)>> {
-        let next_start = self.files.get(self.index + 1).map(|next| next.end.position);
-        if next_start == Some(self.current().end.position) && self.current().end.byte > 0 {
-            self.index += 1;
-            return self.next_batch();
-        }
-        match self.current().next_batch()? {
-            None if next_start.is_some() => Err(self.current().damaged("invalid or missing batch")),
-            batch => Ok(batch),
-        }
-    }
-}
-
-struct Increment {
-    path: PathBuf,
-    file: File,
-    salt: u32,
-    buffer: Vec<u8>,
-    /// Where the last valid batch ends, in `buffer` and in the file.
-    start: usize,
-    end: Boundary,
-    /// Whether the mark there is that of a clean stop.
-    closed: bool,
-}
-
-impl Increment {
-    fn open(sequence: u64, path: PathBuf, file: File, salt: u32) -> io::Result<Increment> {
-        let end = Boundary { position: Position::default(), sequence, byte: 0, chain: 0 };
-        let mut increment =
-            Increment { path, file, salt, buffer: vec![], start: 0, end, closed: false };
-        increment.read_more()?;
-        let opening = Mark::parse(salt, &increment.buffer);
-        let (mark, _) = opening.ok_or_else(|| increment.damaged("no opening mark"))?;
-        increment.end.position = position(mark);
-        Ok(increment)
-    }
-
-    fn damaged(&self, cause: impl std::fmt::Display) -> io::Error {
-        damaged(&self.path, self.end.byte, cause)
-    }
-
-    fn read_more(&mut self) -> io::Result<bool> {
-        self.buffer.drain(..std::mem::take(&mut self.start));
-        // Doubling keeps the rescans of one huge command linear in all.
-        let mut more = self.file.by_ref().take(self.buffer.len().max(READ_SIZE) as u64);
-        Ok(more.read_to_end(&mut self.buffer).map_err(about(&self.path))? > 0)
-    }
-
-    fn next_batch(&mut self) -> io::Result<Option<(Batch, Mark, Boundary)>> {
-        let mut len = 0;
-        let (mark, mark_len) = loop {
-            match next_chunk(self.salt, &self.buffer[self.start + len..]) {
-                Chunk::Command(command_len) => len += command_len,
-                Chunk::Mark(mark, mark_len) => break (mark, mark_len),
-                Chunk::Unfinished if self.read_more()? => {}
-                Chunk::Unfinished | Chunk::Invalid => return Ok(None),
+        let stamp = load(&path, &base, store)?.ok_or_else(foreign)?;
+        let open = move |(index, (sequence, path, file))| {
+            let increment = Increment::open(sequence, path, file, stamp.salt())?;
+            if index == 0 && increment.end.position != stamp.position {
+                return Err(increment.damaged("does not start where the base file ends"));
             }
+            Ok(increment)
         };
-        let entries = &self.buffer[self.start..][..len];
-        if mark.chain != Mark::chain(self.end.chain, entries)
-            || mark.end != self.end.position.offset.0 + len as u64
-        {
-            return Ok(None);
-        }
-        let batch = Batch { end: position(mark), entries: Bytes::copy_from_slice(entries) };
-        (self.start, self.closed) = (self.start + len + mark_len, mark.closes);
-        let byte = self.end.byte + (len + mark_len) as u64;
-        self.end = Boundary { position: batch.end, byte, chain: mark.chain, ..self.end };
-        Ok(Some((batch, mark, self.end)))
+        Ok((stamp, self.increments.into_iter().enumerate().map(open)))
     }
-
-    /// Whether anything but prepared space follows the last valid batch. It is an error if that was synced.
-    fn check_tail(&mut self) -> io::Result<bool> {
-        while self.read_more()? {}
-        let tail = &self.buffer[self.start..];
-        if self.closed && tail.starts_with(b"*") {
-            return Err(self.damaged("another server has appended commands: have it SAVE, and start from that snapshot alone"));
-        } else if Mark::search(self.salt, tail).any(|mark| mark.synced > self.end.position.offset.0)
-        {
-            return Err(self.damaged("a batch that had been synced is damaged"));
-        }
-        let torn = tail.iter().rposition(|&byte| byte != 0).map(|last| last + 1);
-        if let Some(len) = torn {
-            let (path, offset) = (self.path.display(), self.end.byte);
-            tracing::warn!("Dropping a torn tail of {len} bytes at offset {offset} of {path}");
-        }
-        Ok(torn.is_some())
-    }
-}
-
-fn position(mark: Mark) -> Position {
-    Position { epoch: Epoch(mark.epoch), offset: Offset(mark.end) }
 }

@@ -2,18 +2,22 @@
 //!
 //! Each increment opens with a mark that says where it starts, and it ends where the next one starts.
 //! A file is synced before the manifest names it, so a crash at any step leaves a whole log.
+//!
+//! A step that fails leaves the writer as it was, and the files in doubt. The next write first makes
+//! them match the writer again.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use slotraft_proto::aof::{Manifest, Mark, Part};
 use tempfile::NamedTempFile;
 
+use super::increment::rewrite_unsynced;
 use super::{Batch, Folder, Parts, Position, Stamp};
 use crate::files::{self, about};
 use crate::ids::Offset;
@@ -27,13 +31,23 @@ const LARGEST_PREPARED_WRITE: usize = 48 << 10;
 /// Entries beyond this are written from where they are, not gathered first.
 const GATHER_LIMIT: usize = 1 << 20;
 
-/// The end of a batch, as a place in a file.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Boundary {
-    pub position: Position,
-    pub sequence: u64,
-    pub byte: u64,
-    pub chain: u32,
+/// The end of a batch, as a place in a file. Later ones are greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Boundary {
+    pub(super) sequence: u64,
+    pub(super) byte: u64,
+    pub(super) position: Position,
+    pub(super) chain: u32,
+}
+
+/// How far the files can be trusted to match the writer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    None,
+    /// The manifest may differ, and anything may follow the log's end.
+    Tail,
+    /// A sync has failed too. The system may have dropped the unsynced bytes, and will not say so twice.
+    Unsynced,
 }
 
 pub struct Writer {
@@ -47,8 +61,9 @@ pub struct Writer {
     /// Where `gathered` goes in the file, and where the zeros after it end.
     flushed_bytes: u64,
     prepared_bytes: u64,
-    synced: Offset,
+    synced: Boundary,
     committed: Offset,
+    doubt: Doubt,
     /// The snapshot that the increment with this number starts at, until that is published.
     awaited_base: Option<(Stamp, u64)>,
     /// The size of the base, and of all files but the open one.
@@ -60,29 +75,50 @@ impl Writer {
     pub fn start(mut folder: Folder, stamp: Stamp, carried: &[Batch]) -> io::Result<Writer> {
         folder.manifest = Manifest::default();
         let part = folder.new_increment()?;
-        let mut writer = Writer::resume(folder, stamp, &part, [opening(stamp, &part)].into())?;
-        writer.open_increment(part, stamp, carried)?;
+        Writer::open_increment(folder, part, stamp, carried, stamp.position.offset)
+    }
+
+    fn open_increment(
+        mut folder: Folder,
+        part: Part,
+        stamp: Stamp,
+        carried: &[Batch],
+        committed: Offset,
+    ) -> io::Result<Writer> {
+        let (sequence, position) = (part.sequence, stamp.position);
+        end_at(&folder.path_of(&part), 0)?;
+        folder.manifest.increments.push(part);
+        let opening = Boundary { position, sequence, byte: 0, chain: 0 };
+        let mut writer = Writer::resume(folder, stamp, [opening].into())?;
+        (writer.committed, writer.doubt) = (committed, Doubt::None);
+        writer.awaited_base = Some((stamp, sequence));
+        writer.mark(position, 0, false);
+        writer.extend(carried, false)?;
+        writer.sync()?;
+        files::sync_entry(&writer.path)?;
+        writer.folder.commit()?;
         Ok(writer)
     }
 
-    /// Continues `part` at the last of `boundaries`, dropping what lies beyond.
+    /// Continues the last increment at the last of `boundaries`, which must be synced. What lies beyond
+    /// is dropped by the first write.
     pub(super) fn resume(
         folder: Folder,
         stamp: Stamp,
-        part: &Part,
         boundaries: VecDeque<Boundary>,
     ) -> io::Result<Writer> {
-        let (path, end) = (folder.path_of(part), boundaries[boundaries.len() - 1]);
+        let (path, end) = (folder.last_increment(), boundaries[boundaries.len() - 1]);
         Ok(Writer {
             salt: stamp.salt(),
-            file: open_at(&path, end.byte)?,
+            file: File::options().write(true).open(&path).map_err(about(&path))?.into(),
             path,
             committed: boundaries[0].position.offset,
             boundaries,
             gathered: vec![],
             flushed_bytes: end.byte,
             prepared_bytes: 0,
-            synced: end.position.offset,
+            synced: end,
+            doubt: Doubt::Tail,
             awaited_base: None,
             sizes: folder.sizes(),
             folder,
@@ -98,7 +134,7 @@ impl Writer {
     }
 
     pub fn synced(&self) -> Offset {
-        self.synced
+        self.synced.position.offset
     }
 
     /// The size of the base, and of the whole AOF.
@@ -106,9 +142,9 @@ impl Writer {
         (self.sizes.0, self.sizes.1 + self.last().byte)
     }
 
-    pub fn open_parts(&mut self) -> io::Result<Parts> {
-        self.flush(false)?;
-        self.folder.open_parts()
+    /// The log as written so far, and then the `unwritten` batches.
+    pub fn open_parts(&self, unwritten: Vec<Batch>) -> io::Result<Parts> {
+        Ok(Parts { unwritten, ..self.folder.open_parts()? })
     }
 
     /// Notes what later marks may claim, and that nothing before `settled` will be cut or rotated at.
@@ -119,7 +155,49 @@ impl Writer {
         }
     }
 
-    pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
+    /// Hands all of `batches` to the operating system, and if `sync` to the disk, or else none of them.
+    pub fn extend(&mut self, batches: &[Batch], sync: bool) -> io::Result<()> {
+        self.settle()?;
+        self.or_undo(|writer| {
+            batches.iter().try_for_each(|batch| writer.append(batch))?;
+            writer.flush(sync)?;
+            if sync && writer.synced() < writer.end() { writer.sync() } else { Ok(()) }
+        })
+    }
+
+    fn or_undo(&mut self, step: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
+        let kept = self.boundaries.len();
+        step(self).inspect_err(|_| {
+            self.boundaries.truncate(kept);
+            self.gathered.clear();
+            self.doubt = self.doubt.max(Doubt::Tail);
+        })
+    }
+
+    /// Makes the files match the writer, and ends them with a mark that vouches for all before it.
+    fn settle(&mut self) -> io::Result<()> {
+        if self.doubt == Doubt::None {
+            return Ok(());
+        }
+        self.folder.commit()?;
+        let (path, end) = (self.folder.last_increment(), self.last());
+        if path != self.path {
+            self.file = File::options().write(true).open(&path).map_err(about(&path))?.into();
+            (self.path, self.sizes) = (path, self.folder.sizes());
+        }
+        if self.doubt == Doubt::Unsynced {
+            rewrite_unsynced(&self.path, self.salt, self.synced, end)?;
+        }
+        // Synced by itself: old marks beyond a new one would make a torn tail look like damage.
+        self.file.set_len(end.byte).map_err(about(&self.path))?;
+        (self.flushed_bytes, self.prepared_bytes) = (end.byte, 0);
+        self.sync()?;
+        self.or_undo(|writer| writer.mark_end(false))?;
+        self.doubt = Doubt::None;
+        Ok(())
+    }
+
+    fn append(&mut self, batch: &Batch) -> io::Result<()> {
         if self.gathered.len() + batch.entries.len() > GATHER_LIMIT {
             self.flush(false)?;
             self.write(&batch.entries)?;
@@ -131,11 +209,18 @@ impl Writer {
     }
 
     fn mark(&mut self, position: Position, chain: u32, closes: bool) {
-        let (epoch, end, synced) = (position.epoch.0, position.offset.0, self.synced.0);
+        let (epoch, end, synced) = (position.epoch.0, position.offset.0, self.synced().0);
         let mark = Mark { epoch, end, committed: self.committed.0.min(end), synced, chain, closes };
         mark.write(self.salt, &mut self.gathered);
         let byte = self.flushed_bytes + self.gathered.len() as u64;
         self.boundaries.push_back(Boundary { position, byte, chain, ..self.last() });
+    }
+
+    /// Adds a mark without a batch, which says whether the file is closed, and syncs it.
+    fn mark_end(&mut self, closes: bool) -> io::Result<()> {
+        self.mark(self.last().position, self.last().chain, closes);
+        self.flush(false)?;
+        self.sync()
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -144,15 +229,19 @@ impl Writer {
         Ok(())
     }
 
-    /// Hands what was appended to the operating system. `sync_follows` makes preparing space worthwhile.
-    pub fn flush(&mut self, sync_follows: bool) -> io::Result<()> {
+    /// `sync_follows` makes preparing space worthwhile.
+    fn flush(&mut self, sync_follows: bool) -> io::Result<()> {
         let mut gathered = std::mem::take(&mut self.gathered);
         self.write(&gathered)?;
         let small = (1..=LARGEST_PREPARED_WRITE).contains(&gathered.len());
         if sync_follows && small && self.flushed_bytes >= self.prepared_bytes {
             gathered.clear();
             gathered.resize(PREPARE_AHEAD, 0);
-            self.file.write_all_at(&gathered, self.flushed_bytes).map_err(about(&self.path))?;
+            match self.file.write_all_at(&gathered, self.flushed_bytes) {
+                // The batches have found room, which is all that matters.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
+                written => written.map_err(about(&self.path))?,
+            }
             self.prepared_bytes = self.flushed_bytes + PREPARE_AHEAD as u64;
         }
         gathered.clear();
@@ -160,17 +249,13 @@ impl Writer {
         Ok(())
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
-        self.flush(true)?;
-        if self.synced < self.end() {
-            self.synced = self.sync_later()()?;
-        }
-        Ok(())
+    fn sync(&mut self) -> io::Result<()> {
+        self.note_sync(self.sync_later()())
     }
 
-    /// A sync of what is flushed, to run on another thread. Its result goes to [`Self::note_synced`].
-    pub fn sync_later(&self) -> impl FnOnce() -> io::Result<Offset> + use<> {
-        let (file, path, end) = (self.file.clone(), self.path.clone(), self.end());
+    /// A sync of what is written, to run on another thread. Its outcome goes to [`Self::note_sync`].
+    pub fn sync_later(&self) -> impl FnOnce() -> io::Result<Boundary> + use<> {
+        let (file, path, end) = (self.file.clone(), self.path.clone(), self.last());
         move || {
             let started = Instant::now();
             file.sync_data().map_err(about(&path))?;
@@ -179,63 +264,48 @@ impl Writer {
         }
     }
 
-    pub fn note_synced(&mut self, offset: Offset) {
-        self.synced = self.synced.max(offset);
-    }
-
-    /// Forgets the boundaries after `offset`, and returns the one at it.
-    fn rewind(&mut self, offset: Offset) -> io::Result<Boundary> {
-        let index = self.boundaries.iter().rposition(|it| it.position.offset == offset);
-        self.boundaries.truncate(index.ok_or_else(|| io::Error::other("no batch ends there"))? + 1);
-        Ok(self.last())
-    }
-
-    pub fn cut(&mut self, offset: Offset) -> io::Result<()> {
-        self.flush(false)?;
-        let end = self.rewind(offset)?;
-        let increments = &mut self.folder.manifest.increments;
-        if increments.extract_if(.., |part| part.sequence > end.sequence).count() > 0 {
-            self.awaited_base = None;
-            self.commit_folder()?;
-        }
-        let part = self.folder.manifest.increments.last().ok_or(io::ErrorKind::NotFound)?;
-        self.path = self.folder.path_of(part);
-        self.file = open_at(&self.path, end.byte)?;
-        (self.flushed_bytes, self.prepared_bytes, self.synced) = (end.byte, 0, offset);
+    pub fn note_sync(&mut self, outcome: io::Result<Boundary>) -> io::Result<()> {
+        self.synced = outcome.inspect_err(|_| self.doubt = Doubt::Unsynced)?;
         Ok(())
     }
 
-    /// Whether a new increment can start at `offset`.
-    pub fn can_rotate(&self, offset: Offset) -> bool {
-        let in_open_file = |it: &&Boundary| it.sequence == self.last().sequence;
-        self.boundaries.iter().filter(in_open_file).any(|it| it.position.offset == offset)
+    fn index_of(&self, offset: Offset) -> Option<usize> {
+        self.boundaries.iter().rposition(|it| it.position.offset == offset)
     }
 
-    /// Starts a new increment at `stamp`, for a snapshot that is being taken there. `carried` are the
-    /// batches after it, which move to the new file.
+    /// Drops the log after `offset`. The files follow with the next write.
+    pub fn cut(&mut self, offset: Offset) -> io::Result<()> {
+        if offset >= self.end() {
+            return Ok(());
+        }
+        let index = self.index_of(offset).ok_or_else(|| io::Error::other("no batch ends there"))?;
+        self.boundaries.truncate(index + 1);
+        let end = self.last();
+        self.folder.manifest.increments.retain(|part| part.sequence <= end.sequence);
+        self.awaited_base.take_if(|(_, sequence)| *sequence > end.sequence);
+        (self.synced, self.doubt) = (self.synced.min(end), self.doubt.max(Doubt::Tail));
+        Ok(())
+    }
+
+    /// Starts a new increment at `stamp`, for a snapshot that is being taken there, if that is within the
+    /// open one. `carried` are the batches after it, which move to the new file. All must be synced.
     pub fn rotate(&mut self, stamp: Stamp, carried: &[Batch]) -> io::Result<()> {
-        self.sync()?;
-        let (old_path, old_end) = (self.path.clone(), self.rewind(stamp.position.offset)?);
+        let in_open_file = |&index: &usize| self.boundaries[index].sequence == self.last().sequence;
+        let Some(index) = self.index_of(stamp.position.offset).filter(in_open_file) else {
+            return Ok(());
+        };
+        self.doubt = Doubt::Tail;
         let part = self.folder.new_increment()?;
-        self.path = self.folder.path_of(&part);
-        self.file = open_at(&self.path, 0)?;
-        self.boundaries.push_back(opening(stamp, &part));
-        self.open_increment(part, stamp, carried)?;
-        open_at(&old_path, old_end.byte)?;
+        let new =
+            Writer::open_increment(self.folder.clone(), part, stamp, carried, self.committed)?;
+        let mut old = std::mem::replace(self, new);
+        old.boundaries.truncate(index + 1);
+        let old_len = old.last().byte;
+        old.boundaries.append(&mut self.boundaries);
+        self.boundaries = old.boundaries;
+        end_at(&old.path, old_len)?;
         self.sizes = self.folder.sizes();
         Ok(())
-    }
-
-    fn open_increment(&mut self, part: Part, stamp: Stamp, carried: &[Batch]) -> io::Result<()> {
-        (self.flushed_bytes, self.prepared_bytes, self.synced) = (0, 0, stamp.position.offset);
-        self.mark(stamp.position, 0, false);
-        carried.iter().try_for_each(|batch| self.append(batch))?;
-        self.flush(false)?;
-        self.synced = self.sync_later()()?;
-        files::sync_entry(&self.path)?;
-        self.awaited_base = Some((stamp, part.sequence));
-        self.folder.manifest.increments.push(part);
-        self.commit_folder()
     }
 
     pub fn awaits(&self, stamp: Stamp) -> bool {
@@ -246,39 +316,23 @@ impl Writer {
     pub fn publish(&mut self, snapshot: NamedTempFile) -> io::Result<()> {
         let (stamp, sequence) = self.awaited_base.take().ok_or(io::ErrorKind::NotFound)?;
         let base = self.folder.base_for(sequence);
-        files::publish(snapshot, &self.folder.path_of(&base))?;
+        self.or_undo(|writer| files::publish(snapshot, &writer.folder.path_of(&base)).map(drop))?;
         self.folder.manifest.base = Some(base);
         self.folder.manifest.increments.retain(|part| part.sequence >= sequence);
         self.advance(stamp.position.offset, stamp.position.offset);
-        self.commit_folder()
-    }
-
-    fn commit_folder(&mut self) -> io::Result<()> {
         self.sizes = self.folder.sizes();
-        self.folder.commit()
+        self.or_undo(|writer| writer.folder.commit())
     }
 
-    /// Ends the file with a mark that vouches for all before it, and no prepared space.
+    /// Ends a synced file with a mark that vouches for all before it, and no prepared space.
     pub fn close(mut self) -> io::Result<()> {
-        self.sync()?;
-        self.mark_end(true)
-    }
-
-    /// Adds a mark without a batch, which says whether the file is closed, and syncs it.
-    pub(super) fn mark_end(&mut self, closes: bool) -> io::Result<()> {
-        self.mark(self.last().position, self.last().chain, closes);
-        self.flush(false)?;
-        open_at(&self.path, self.flushed_bytes).map(drop)
+        self.mark_end(true)?;
+        end_at(&self.path, self.flushed_bytes)
     }
 }
 
-fn opening(stamp: Stamp, part: &Part) -> Boundary {
-    Boundary { position: stamp.position, sequence: part.sequence, byte: 0, chain: 0 }
-}
-
-/// Opens or creates a file, makes it end at `len`, and syncs it.
-pub(super) fn open_at(path: &std::path::Path, len: u64) -> io::Result<Arc<File>> {
+/// Creates a file if need be, makes it end at `len`, and syncs it.
+pub(super) fn end_at(path: &Path, len: u64) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path);
-    let file = file.and_then(|file| file.set_len(len).and(file.sync_all()).map(|()| file));
-    file.map(Arc::new).map_err(about(path))
+    file.and_then(|file| file.set_len(len).and_then(|()| file.sync_all())).map_err(about(path))
 }

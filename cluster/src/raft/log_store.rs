@@ -3,11 +3,14 @@
 //! After the header, each record is its length and CRC-32 (little-endian) and one bincode [`Record`].
 //! Each is synced before the next is written, so only the last can be torn, and the commit pointer
 //! never passes the entries. A thread of its own does that, so that Raft answers heartbeats meanwhile.
+//! On a disk that has failed, that thread waits until it can write the whole file anew.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::ops::RangeBounds;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
@@ -21,10 +24,13 @@ use tokio::sync::oneshot;
 use super::Types;
 use crate::clock::{Activity, Moment};
 use crate::codec;
-use crate::files::{self, about, damaged, stop_on_failure};
+use crate::files::{self, about, damaged};
 
 /// The digit is the format's version.
 const HEADER: &[u8] = b"slotraft raft log 2\n";
+/// Zeros that follow the records, so that a node whose disk is full can still vote, and learn who has
+/// replaced it.
+const RESERVE: usize = 64 << 10;
 /// After a vote, an election takes about this many more syncs: the voters', and the winner's own.
 const SYNCS_PER_ELECTION: u32 = 4;
 
@@ -63,6 +69,19 @@ impl Log {
         }
     }
 
+    fn read(path: &Path) -> io::Result<Log> {
+        let (contents, mut log) = (files::read(path)?.unwrap_or(HEADER.to_vec()), Log::default());
+        let mut rest = files::strip_header(path, &contents, HEADER)?;
+        while let Some((body, after)) = unframe(rest) {
+            log.apply(codec::decode(body).map_err(about(path))?);
+            rest = after;
+        }
+        if (1..rest.len()).any(|skipped| unframe(&rest[skipped..]).is_some()) {
+            return Err(damaged(path, (contents.len() - rest.len()) as u64, "a record is damaged"));
+        }
+        Ok(log)
+    }
+
     /// The shortest file that holds this log.
     fn to_file(&self) -> Vec<u8> {
         let records = (self.vote.map(Record::Vote).into_iter())
@@ -96,6 +115,42 @@ enum Job {
     Then(Box<dyn FnOnce() + Send>),
 }
 
+struct LogFile {
+    path: PathBuf,
+    file: File,
+    /// The header and the records.
+    contents: Vec<u8>,
+    reserved_len: usize,
+}
+
+impl LogFile {
+    fn write(path: &Path, contents: &[u8]) -> io::Result<LogFile> {
+        let file = files::replace(path, &[contents, &[0; RESERVE]].concat())?;
+        let reserved_len = contents.len() + RESERVE;
+        Ok(LogFile { path: path.into(), file, contents: contents.into(), reserved_len })
+    }
+
+    fn replace(&mut self, contents: &[u8]) {
+        *self = files::insist("writing the Raft log", || LogFile::write(&self.path, contents));
+    }
+
+    fn append(&mut self, record: &[u8]) {
+        let start = self.contents.len() as u64;
+        self.contents.extend(record);
+        let write = || self.file.write_all_at(record, start).and_then(|()| self.file.sync_data());
+        let failed =
+            |error: &io::Error| tracing::warn!("Could not append to the Raft log: {error}");
+        if self.contents.len() > self.reserved_len || write().inspect_err(failed).is_err() {
+            self.replace(&self.contents.clone());
+        } else if self.reserved_len - self.contents.len() < RESERVE / 2 {
+            // Renewed early. If there is no room, the other half is what it is for.
+            let _ = self.file.write_all_at(&[0; RESERVE], self.reserved_len as u64).map(|()| {
+                self.reserved_len += RESERVE;
+            });
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct LogStore {
     log: Arc<Mutex<Log>>,
@@ -109,35 +164,27 @@ impl LogStore {
         files::replace(path, HEADER).map(drop)
     }
 
+    /// The committed entries that a file holds, and whether earlier ones were dropped for a snapshot.
+    pub fn peek(path: &Path) -> io::Result<(Vec<EntryOf<Types>>, bool)> {
+        let Log { entries, committed, purged, .. } = Log::read(path)?;
+        Ok((
+            entries.into_values().filter(|it| Some(it.log_id) <= committed).collect(),
+            purged.is_some(),
+        ))
+    }
+
     pub fn open(path: PathBuf) -> io::Result<LogStore> {
-        let (contents, mut log) = (files::read(&path)?.unwrap_or(HEADER.to_vec()), Log::default());
-        let unknown = || damaged(&path, 0, "not a Raft log of this version");
-        let mut rest = contents.strip_prefix(HEADER).ok_or_else(unknown)?;
-        while let Some((body, after)) = unframe(rest) {
-            log.apply(codec::decode(body).map_err(about(&path))?);
-            rest = after;
-        }
-        if (1..rest.len()).any(|skipped| unframe(&rest[skipped..]).is_some()) {
-            return Err(damaged(
-                &path,
-                (contents.len() - rest.len()) as u64,
-                "a record is damaged",
-            ));
-        }
-        let (mut file, (jobs, queue)) = (files::replace(&path, &log.to_file())?, mpsc::channel());
+        let log = Log::read(&path)?;
+        let (mut file, (jobs, queue)) = (LogFile::write(&path, &log.to_file())?, mpsc::channel());
         let activity = Arc::new(Activity::default());
         let timed = activity.clone();
         std::thread::Builder::new().name("raft-log".into()).spawn(move || {
             for job in queue {
-                let done = timed.during(|| match job {
-                    Job::Append(bytes) => file.write_all(&bytes).and_then(|()| file.sync_data()),
-                    Job::Replace(bytes) => files::replace(&path, &bytes).map(|new| file = new),
-                    Job::Then(tell) => {
-                        tell();
-                        Ok(())
-                    }
+                timed.during(|| match job {
+                    Job::Append(record) => file.append(&record),
+                    Job::Replace(contents) => file.replace(&contents),
+                    Job::Then(tell) => tell(),
                 });
-                stop_on_failure("writing the Raft log", done.map_err(about(&path)));
             }
         })?;
         Ok(LogStore {

@@ -6,6 +6,7 @@ mod directory;
 mod log_store;
 mod network;
 mod state_machine;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +31,7 @@ use crate::topology::{Address, Change, RaftId, Refusal, Topology};
 pub use directory::{Directory, Sighting};
 use log_store::LogStore;
 use state_machine::StateMachine;
+pub use stored::stored_topology;
 
 openraft::declare_raft_types!(
     pub Types:
@@ -157,11 +159,6 @@ impl Group {
     pub async fn open(dir: &Path, identity: Identity, guard: Arc<Guard>) -> io::Result<Group> {
         let stem = file_stem(&identity);
         let path = dir.join(format!("{stem}.log"));
-        if !path.exists() {
-            let advice = "the Raft log is gone, and with it this node's votes: restore it, or empty \
-                          `dir` to start as a new node";
-            return Err(files::about(&path)(io::Error::other(advice)));
-        }
         files::sweep(dir, |name| name.starts_with("raft-") && !name.starts_with(&stem))?;
         let log = LogStore::open(path)?;
         let (machine, applied) =

@@ -15,7 +15,7 @@ use super::{Applied, LogStore, Types};
 use crate::files;
 use crate::topology::Topology;
 
-type State = (SnapshotMetaOf<Types>, Arc<Topology>);
+pub(super) type State = (SnapshotMetaOf<Types>, Arc<Topology>);
 
 /// A clone is the snapshot builder for the state at that moment.
 #[derive(Clone)]
@@ -60,7 +60,8 @@ impl StateMachine {
         // A builder that was overtaken by an installed snapshot must not replace it.
         if saved.as_ref().is_none_or(|(meta, _)| meta.last_log_id <= self.state.0.last_log_id) {
             let (path, state) = (self.path.clone(), self.state.clone());
-            spawn_blocking(move || files::save_state(&path, &state)).await??;
+            let save = move || files::save_state(&path, &state);
+            spawn_blocking(|| files::insist("saving the topology", save)).await?;
             *saved = Some(self.state.clone());
         }
         Ok(())

@@ -29,13 +29,15 @@ async fn a_torn_last_record_is_dropped_and_earlier_damage_is_reported() {
     let path = dir.path().join("log");
     let mut log = LogStore::open(path.clone()).unwrap();
     log.save_vote(&Vote::new(1, 7)).await.unwrap();
-    let first_end = fs::read(&path).unwrap().len();
+    let first = fs::read(&path).unwrap();
     log.save_vote(&Vote::new(2, 7)).await.unwrap();
     let whole = fs::read(&path).unwrap();
+    let first_end = first.iter().zip(&whole).position(|(old, new)| old != new).unwrap();
+    let end = whole.iter().rposition(|&byte| byte != 0).unwrap() + 1;
 
-    for len in first_end..=whole.len() {
-        fs::write(&path, &whole[..len]).unwrap();
-        let term = if len == whole.len() { 2 } else { 1 };
+    for len in first_end..=end {
+        fs::write(&path, [&whole[..len], &[0; 64]].concat()).unwrap();
+        let term = if len == end { 2 } else { 1 };
         let vote = LogStore::open(path.clone()).unwrap().read_vote().await.unwrap();
         assert_eq!(vote, Some(Vote::new(term, 7)));
     }

@@ -89,7 +89,7 @@ fn is_last_resort(local: &Local, shard: &ShardRecord, seen: &Observation) -> boo
         |node: NodeId, stamp: Stamp| (stamp.progress_in(shard.log), node == shard.primary, node);
     let mine = rank(local.me, local.log.stamp());
     shard.members.iter().all(|&node| match seen.peers.get(&node) {
-        _ if node == local.me => local.suspect || !local.is_in_sync(),
+        _ if node == local.me => (local.suspect || !local.is_in_sync()) && !local.memory.lost_log,
         Some(peer) => {
             (peer.suspect || !shard.in_sync.contains(&node))
                 && (node != shard.primary || peer.boot > shard.boot)

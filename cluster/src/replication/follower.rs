@@ -15,6 +15,8 @@ use crate::store::Access;
 #[derive(Default)]
 pub(super) struct Follower {
     upstream: Option<Upstream>,
+    /// A primary that is answered once its epoch is stored, and the disk works.
+    caller: Option<(LinkId, Epoch, History)>,
     /// Whether the data is this shard's, and so fit for reads that accept lag.
     has_shard_data: bool,
     candidacy: Candidacy,
@@ -36,6 +38,10 @@ struct Upstream {
 }
 
 impl Follower {
+    pub fn readable() -> Follower {
+        Follower { has_shard_data: true, ..Follower::default() }
+    }
+
     pub fn is_streaming(&self) -> bool {
         self.upstream.as_ref().is_some_and(|upstream| upstream.whole_at.is_some())
     }
@@ -46,8 +52,12 @@ impl Follower {
         self.candidacy.is_planned() || (self.was_heir && self.upstream.is_none())
     }
 
-    pub fn follow(&mut self, local: &mut Local, link: LinkId, epoch: Epoch, primary: &History) {
+    pub fn hear_lead(&mut self, local: &mut Local, link: LinkId, epoch: Epoch, primary: History) {
         self.stop_following(local);
+        self.caller = Some((link, epoch, primary));
+    }
+
+    fn follow(&mut self, local: &mut Local, link: LinkId, epoch: Epoch, primary: &History) {
         self.was_heir = false;
         // Data that shows a part to be cut can be rebuilt only from a log on disk.
         let rebuildable = local.tuning.fsync.is_some();
@@ -72,13 +82,15 @@ impl Follower {
     }
 
     pub fn stop_following(&mut self, local: &mut Local) {
-        if let Some(upstream) = self.upstream.take() {
-            local.act(Action::Disconnect(upstream.link));
+        let caller = self.caller.take().map(|(link, ..)| link);
+        if let Some(link) = self.upstream.take().map(|upstream| upstream.link).or(caller) {
+            local.act(Action::Disconnect(link));
         }
     }
 
     pub fn link_closed(&mut self, link: LinkId) {
         self.upstream.take_if(|upstream| upstream.link == link);
+        self.caller.take_if(|(calling, ..)| *calling == link);
     }
 
     pub fn receive(&mut self, local: &mut Local, link: LinkId, message: Message) {
@@ -120,15 +132,25 @@ impl Follower {
 
     /// Does what the last event made possible, and says what clients may do now.
     pub fn advance(&mut self, local: &mut Local) -> Access {
+        if local.has_stored_memory()
+            && !local.disk_failed
+            && let Some((link, epoch, history)) = self.caller.take()
+        {
+            match epoch >= local.memory.epoch || !kept(Rule::RefuseOldEpochs) {
+                true => self.follow(local, link, epoch, &history),
+                false => local.act(Action::Disconnect(link)),
+            }
+        }
         let superseded = |upstream: &Upstream| upstream.epoch < local.memory.epoch;
         if local.closed_at.is_some()
+            || (self.upstream.is_some() && local.disk_failed)
             || (self.upstream.as_ref().is_some_and(superseded) && kept(Rule::RefuseOldEpochs))
         {
             self.stop_following(local);
         }
         let whole_at = self.upstream.as_ref().and_then(|upstream| upstream.whole_at);
         if whole_at.is_some_and(|end| local.held_as_replica() >= end) {
-            (local.suspect, local.memory.dropped_tail) = (false, false);
+            local.clear_suspicion();
         }
         local.apply_through(local.log.committed());
         self.report(local, Duration::MAX);

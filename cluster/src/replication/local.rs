@@ -21,8 +21,8 @@ const PROPOSAL_RETRY: Duration = Duration::from_millis(30);
 pub struct Start {
     pub me: NodeId,
     pub tuning: Tuning,
-    /// As last remembered, or the default on a first start.
-    pub memory: Memory,
+    /// As last remembered, or the default on a first start. A lone server has none.
+    pub memory: Option<Memory>,
     /// Synced, and applied to the store as far as it is committed.
     pub log: Backlog,
     /// Whether the log came from the AOF, and not from a snapshot that may be older.
@@ -36,8 +36,16 @@ pub(super) struct Local {
     pub started: Moment,
     pub tuning: Tuning,
     pub record: Option<ShardRecord>,
+    pub seen_leading: Option<(Epoch, NodeId)>,
     pub memory: Memory,
-    remembered: Memory,
+    /// What the disk was last given, and how many such it has yet to store.
+    handed_memory: Memory,
+    pending_memories: u32,
+    pub stored_boot: Boot,
+    /// Whether the disk may still hold a memory which says that the log is complete.
+    vouched: bool,
+    pub is_alone: bool,
+    pub disk_failed: bool,
     pub suspect: bool,
     pub retiring: bool,
     /// Until then some primary may be answering under this node's lease.
@@ -69,6 +77,7 @@ pub(super) struct Local {
 impl Local {
     pub fn new(start: Start, now: Moment) -> Local {
         let Start { me, tuning, memory, log, from_aof, dropped_tail } = start;
+        let (is_alone, memory) = (memory.is_none(), memory.unwrap_or_default());
         let restarted = memory.boot > Boot(0);
         let complete = from_aof && memory.complete_log == Some(log.stamp().log);
         let (end, committed) = (log.end(), log.committed());
@@ -78,12 +87,18 @@ impl Local {
             started: now,
             tuning,
             record: None,
+            seen_leading: None,
             memory: Memory {
                 boot: Boot(memory.boot.0 + 1),
                 dropped_tail: dropped_tail || memory.dropped_tail,
                 ..memory
             },
-            remembered: memory,
+            handed_memory: memory,
+            pending_memories: 0,
+            stored_boot: memory.boot,
+            vouched: memory.complete_log.is_some(),
+            is_alone,
+            disk_failed: false,
             suspect: restarted && !complete,
             retiring: false,
             promised_until: if restarted && kept(Rule::AssumePromise) {
@@ -134,7 +149,8 @@ impl Local {
     }
 
     pub fn ask_for_office(&mut self, grounds: Grounds) {
-        let Some(record) = &self.record else { return };
+        let is_stored = self.stored_boot == self.memory.boot;
+        let Some(record) = self.record.as_ref().filter(|_| is_stored) else { return };
         let Stamp { log, position } = self.log.stamp();
         let (node, boot, after) = (self.me, self.memory.boot, position.epoch);
         let promotion = Promotion { node, boot, log, after, grounds };
@@ -147,8 +163,9 @@ impl Local {
         let on_disk = self.closed_at == Some(self.log.end())
             || (always && self.synced >= self.confirmed_unsynced);
         self.memory.complete_log = (on_disk && !self.suspect).then(|| self.log.stamp().log);
-        if self.memory != self.remembered {
-            self.remembered = self.memory;
+        if self.memory != self.handed_memory && !self.is_alone {
+            (self.handed_memory, self.pending_memories) = (self.memory, self.pending_memories + 1);
+            self.vouched |= self.memory.complete_log.is_some();
             actions.push(Action::Remember(self.memory));
         }
         actions.append(&mut self.actions);
@@ -156,6 +173,19 @@ impl Local {
         let size = if has_peers || self.retained.is_some() { self.tuning.backlog_size } else { 0 };
         let settled = self.settled_offset();
         self.log.trim(self.retained.map_or(settled, |retained| retained.min(settled)), size);
+    }
+
+    pub fn remembered(&mut self) {
+        self.pending_memories -= 1;
+        if self.pending_memories == 0 {
+            let Memory { boot, complete_log, .. } = self.handed_memory;
+            (self.stored_boot, self.vouched) = (boot, complete_log.is_some());
+        }
+    }
+
+    /// Until it has, a node neither leads nor follows anew (R8).
+    pub fn has_stored_memory(&self) -> bool {
+        self.is_alone || (self.pending_memories == 0 && self.memory == self.handed_memory)
     }
 
     pub fn tune(&mut self, tuning: Tuning) {
@@ -191,19 +221,27 @@ impl Local {
     }
 
     pub fn may_lead(&self) -> bool {
-        (!self.suspect || !kept(Rule::NoSuspectLeads)) && !self.retiring
+        (!self.suspect || !kept(Rule::NoSuspectLeads)) && !self.retiring && !self.disk_failed
     }
 
     /// How much of the log a replica confirms to its primary.
     pub fn held_as_replica(&self) -> Offset {
-        if self.tuning.fsync == Some(Fsync::Always) { self.synced } else { self.log.end() }
+        if self.confirms_only_synced() { self.synced } else { self.log.end() }
+    }
+
+    fn confirms_only_synced(&self) -> bool {
+        self.tuning.fsync == Some(Fsync::Always) || self.vouched
+    }
+
+    pub fn clear_suspicion(&mut self) {
+        (self.suspect, self.memory.dropped_tail, self.memory.lost_log) = (false, false, false);
     }
 
     /// A primary also waits for its own `write`, so that a reply survives the crash of every process.
     pub fn held_as_primary(&self) -> Offset {
         match self.tuning.fsync {
-            Some(Fsync::Always) => self.synced,
-            Some(Fsync::EverySecond | Fsync::No) => self.written,
+            _ if self.confirms_only_synced() => self.synced,
+            Some(_) => self.written,
             None => self.log.end(),
         }
     }
@@ -277,6 +315,15 @@ impl Local {
         }
     }
 
+    /// Only for a lone server: no other node has seen its log, so the same epoch can go on from the cut.
+    pub fn undo_uncommitted(&mut self) {
+        if self.tuning.fsync.is_none() {
+            self.log.commit(self.log.end());
+        } else if self.log.committed() < self.log.end() {
+            self.cut(self.log.committed());
+        }
+    }
+
     pub fn install(&mut self, stamp: Stamp) {
         self.log = Backlog::after(stamp);
         self.reset_disk(Offset(0));
@@ -291,8 +338,8 @@ impl Local {
     }
 
     pub fn start_over(&mut self, me: NodeId) {
-        (self.me, self.suspect, self.retiring) = (me, false, false);
-        self.memory.dropped_tail = false;
+        (self.me, self.retiring) = (me, false);
+        self.clear_suspicion();
     }
 
     fn reset_disk(&mut self, valid: Offset) {

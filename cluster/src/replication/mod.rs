@@ -63,6 +63,11 @@ pub enum Event {
         written: Offset,
         synced: Offset,
     },
+    /// The disk has finished an [`Action::Remember`].
+    Remembered,
+    /// The disk reports nothing more until it is mended, and then it holds all that it was given.
+    DiskFailed,
+    DiskMended,
     /// The disk has finished an [`Action::Cut`] or [`Action::Install`].
     LogReset,
     /// The log is synced up to this offset, and will take no more.
@@ -96,7 +101,7 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Must be on disk before the next action is performed.
+    /// Goes to disk ahead of the log's next changes.
     Remember(Memory),
     /// May be lost, late or repeated: the outcome shows in a later record, or never.
     Propose(Change),
@@ -135,6 +140,8 @@ pub struct Memory {
     pub complete_log: Option<LogId>,
     /// Whether it has dropped a torn tail, and has not matched a primary's log since.
     pub dropped_tail: bool,
+    /// Whether it has set a damaged log aside, and has not matched a primary's log since.
+    pub lost_log: bool,
 }
 
 /// What other nodes need to know about this one.
@@ -150,6 +157,7 @@ pub struct Condition {
     /// It would ask for its office back, if it held one before it restarted.
     pub reclaims: bool,
     pub retiring: bool,
+    /// Its disk has failed, or does not answer.
     pub disk_hung: bool,
 }
 
@@ -204,9 +212,16 @@ impl Replicator {
 
     fn handle(&mut self, event: Event) {
         let local = &mut self.local;
+        if let Event::Tick(seen) = &event {
+            let offices = seen.peers.iter().filter_map(|(&node, it)| Some((it.leading?, node)));
+            local.seen_leading = offices.max();
+        }
         match (event, &mut self.role) {
             (Event::Tune(tuning), _) => local.tune(tuning),
             (Event::Stored { written, synced }, _) => local.stored(written, synced),
+            (Event::Remembered, _) => local.remembered(),
+            (Event::DiskFailed, _) => local.disk_failed = true,
+            (Event::DiskMended, _) => local.disk_failed = false,
             (Event::LogReset, _) => local.pending_resets -= 1,
             (Event::LogClosed(end), _) => local.closed_at = Some(end),
             (Event::Applied(offset), _) => local.applied(offset),
@@ -223,7 +238,7 @@ impl Replicator {
             (Event::Received(link, Message::Lead { shard, epoch, history }), role) => {
                 match (local.admits(shard, epoch), role) {
                     (true, Role::Follower(follower)) => {
-                        follower.follow(local, link, epoch, &history)
+                        follower.hear_lead(local, link, epoch, history)
                     }
                     // A primary that was deposed steps down below, and is dialled again.
                     _ => local.act(Action::Disconnect(link)),
@@ -287,9 +302,15 @@ impl Replicator {
                 && (record.boot == local.memory.boot || !kept(Rule::OfficePerBoot))
                 && (record.epoch == local.memory.epoch || !kept(Rule::RefuseOldEpochs))
         });
-        let office = office.map(|record| record.epoch);
+        // A lone server undoes what its disk did not take, so that it can serve reads.
+        let undoes = local.is_alone && local.disk_failed;
+        let office = office.map(|record| record.epoch).filter(|_| !undoes);
         match &self.role {
             Role::Primary(primary) if Some(primary.epoch()) != office => self.leave_role(),
+            Role::Stopping(_) if local.pending_stops == 0 && undoes => {
+                self.local.undo_uncommitted();
+                self.role = Role::Follower(Follower::readable());
+            }
             Role::Stopping(_) if local.pending_stops == 0 => {
                 self.role = Role::Follower(Follower::default());
             }
@@ -299,7 +320,7 @@ impl Replicator {
         if let (Role::Follower(follower), Some(epoch)) = (&mut self.role, office) {
             follower.stop_following(local);
             let free = local.now >= local.promised_until || !kept(Rule::OutwaitPromises);
-            if free && local.pending_resets == 0 && !local.retiring {
+            if free && local.pending_resets == 0 && local.has_stored_memory() && !local.retiring {
                 self.role = Role::Primary(Primary::take_office(local, epoch));
             }
         }
@@ -334,6 +355,10 @@ impl Replicator {
         record.as_ref().is_some_and(|record| record.in_sync.len() > tuning.min_replicas)
     }
 
+    pub fn has_failed_disk(&self) -> bool {
+        self.local.disk_failed
+    }
+
     /// The point that the store's data is exact at, unless it is being loaded.
     pub fn content(&self) -> Option<Stamp> {
         self.local.log.stamp_at(self.local.applied).filter(|_| self.local.pending_loads == 0)
@@ -363,17 +388,23 @@ impl Replicator {
         matches!(&self.role, Role::Follower(follower) if follower.is_taking_over())
     }
 
+    /// A peer that leads in a later epoch than the record shows. Raft tells nothing to a node whose disk is bad.
+    pub fn successor(&self) -> Option<NodeId> {
+        let (epoch, node) = self.local.seen_leading?;
+        (epoch > self.local.record.as_ref()?.epoch).then_some(node)
+    }
+
     pub fn condition(&self, disk_hung: bool) -> Condition {
         let local = &self.local;
         Condition {
-            boot: local.memory.boot,
+            boot: local.stored_boot,
             leading: if let Role::Primary(it) = &self.role { Some(it.epoch()) } else { None },
             log: local.log.stamp(),
             suspect: local.suspect,
-            volunteers: local.may_lead() && local.tuning.automatic_failover,
+            volunteers: local.may_lead() && !disk_hung && local.tuning.automatic_failover,
             reclaims: local.may_lead() && !local.memory.dropped_tail,
             retiring: local.retiring,
-            disk_hung,
+            disk_hung: disk_hung || local.disk_failed,
         }
     }
 

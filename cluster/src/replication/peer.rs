@@ -47,6 +47,8 @@ pub(super) struct Peer {
     beat_confirmed: Moment,
     /// An offset that it has been owing, and since when.
     owed: (Offset, Moment),
+    /// When it was last slow, if it has held up writes by that although it answered beats.
+    slow_at: Option<Moment>,
 }
 
 impl Peer {
@@ -61,6 +63,7 @@ impl Peer {
             heard: now,
             beat_confirmed: now,
             owed: (Offset(0), now),
+            slow_at: None,
         }
     }
 
@@ -119,6 +122,12 @@ impl Peer {
         if self.progress.held >= self.owed.0 {
             self.owed = (local.log.end(), local.now);
         }
+        let timeout = local.tuning.replica_ack_timeout;
+        let answers = local.now.since(self.beat_confirmed) < timeout / 2;
+        let matters = self.standing != Standing::Out || !self.is_trusted(local);
+        if local.now.since(self.owed.1) > timeout && answers && matters {
+            self.slow_at = Some(local.now);
+        }
         if local.now.since(self.heard) > local.tuning.node_timeout * 2 {
             self.disconnect(local);
         }
@@ -128,6 +137,11 @@ impl Peer {
     pub fn is_stalling(&self, local: &Local) -> bool {
         let waiting = local.now.since(self.owed.1.min(self.beat_confirmed));
         waiting > local.tuning.replica_ack_timeout || matches!(self.link, Link::AwaitingSnapshot(_))
+    }
+
+    /// A replica with a slow disk catches up after each sync, and would hold up writes again at the next.
+    pub fn is_trusted(&self, local: &Local) -> bool {
+        self.slow_at.is_none_or(|at| local.now.since(at) > local.tuning.replica_ack_timeout * 2)
     }
 
     /// Whether it could take over after little delay.

@@ -53,11 +53,13 @@ pub(super) struct Primary {
     next_beat: Moment,
     eager_until: Moment,
     last_tick: Moment,
+    /// Whether an in-sync replica would take over if this node's disk failed.
+    has_volunteer: bool,
 }
 
 impl Primary {
     pub fn take_office(local: &mut Local, epoch: Epoch) -> Primary {
-        (local.suspect, local.memory.dropped_tail) = (false, false);
+        local.clear_suspicion();
         // Reads that accept lag must not see the uncommitted entries that are applied next.
         local.set_access(Access::Closed);
         if epoch > local.log.stamp().position.epoch {
@@ -75,6 +77,7 @@ impl Primary {
             next_beat: local.now,
             eager_until: Moment::PAST,
             last_tick: local.now,
+            has_volunteer: false,
         };
         let record = local.record.clone().expect("an office comes from a record");
         primary.learn(local, &record);
@@ -184,6 +187,10 @@ impl Primary {
             }
             peer.tick(local);
         }
+        self.has_volunteer = self.peers.iter().any(|(node, peer)| {
+            peer.standing == Standing::InSync
+                && seen.peers.get(node).is_some_and(|it| it.volunteers)
+        });
         self.dial(local);
         if local.now >= self.next_beat {
             self.beat(local);
@@ -228,7 +235,9 @@ impl Primary {
                 || seen.suspicions.nodes.contains(&node)
                 || seen.peers.get(&node).is_some_and(|it| it.retiring || it.disk_hung);
             peer.standing = match peer.standing {
-                Standing::Out if !failing && peer.is_close_behind(local) => {
+                Standing::Out
+                    if !failing && peer.is_close_behind(local) && peer.is_trusted(local) =>
+                {
                     Standing::Joining { target: local.log.end() }
                 }
                 Standing::Joining { .. } if failing => Standing::Out,
@@ -292,7 +301,13 @@ impl Primary {
         }
         self.announce_commit(local);
         self.advance_phase(local);
-        if self.phase == Phase::Serving { Access::Primary(self.epoch) } else { Access::Closed }
+        // Commands then wait for the failover, rather than be refused.
+        let gives_way = local.disk_failed && self.has_volunteer;
+        if self.phase == Phase::Serving && !gives_way {
+            Access::Primary(self.epoch)
+        } else {
+            Access::Closed
+        }
     }
 
     /// Under load the next batch carries the commit offset; a replica that has it all is told now.

@@ -4,8 +4,6 @@
 use std::io;
 use std::sync::Arc;
 
-use slotraft_proto::rdb::{FileWriter, Version};
-
 use super::Shard;
 use crate::files::{self, about, stop_on_failure};
 use crate::log::Stamp;
@@ -25,8 +23,7 @@ impl Shard {
 
     fn install_nothing(self: &Arc<Self>) -> io::Result<()> {
         let (_turn, _applying) = (self.snapshot_turn.lock(), self.applying.lock());
-        let nothing = FileWriter::new(vec![], Version::Eleven, &[])?.finish()?;
-        self.store.load(&mut &nothing[..])?;
+        self.store.clear()?;
         let (stamp, mut base) = (Stamp::new_history(), files::temporary(&self.options.dir)?);
         self.store.snapshot(&mut || {}).write(Some(&stamp.to_string()), &mut base)?;
         let mut driver = self.driver();

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use tempfile::NamedTempFile;
 
 use super::applier::StoreJob;
-use super::disk::DiskJob;
+use super::disk::{Base, DiskJob};
 use super::outbox::Outbox;
 use super::outlet::Outlets;
 use super::tap::Taps;
@@ -18,7 +18,7 @@ use super::timing::CommitTimer;
 use super::{STATE_DIR, Shard, link};
 use crate::bus::LARGE_BATCH;
 use crate::clock::Moment;
-use crate::files::{self, stop_on_failure};
+use crate::files::stop_on_failure;
 use crate::gate::{Lobby, Tenure};
 use crate::log::Stamp;
 use crate::options::{Options, Tuning};
@@ -39,6 +39,8 @@ pub(super) struct Core {
     pub aof: Aof,
     pub links: BTreeMap<LinkId, Arc<Outbox>>,
     pub links_accepted: u64,
+    /// After one, a lone server writes other entries at the same epoch and offsets.
+    pub cuts: u64,
     /// The file that came with the snapshot message now being stepped.
     pub received: Option<NamedTempFile>,
     pub lobbies: Vec<Arc<Lobby>>,
@@ -59,6 +61,7 @@ impl Core {
             aof,
             links,
             links_accepted: 0,
+            cuts: 0,
             received: None,
             lobbies,
             taps: Taps::default(),
@@ -70,7 +73,7 @@ impl Core {
     }
 }
 
-pub(super) fn memory_path(options: &Options) -> PathBuf {
+pub(crate) fn memory_path(options: &Options) -> PathBuf {
     options.dir.join(STATE_DIR).join("promises")
 }
 
@@ -95,6 +98,7 @@ impl Driver<'_> {
         let mut actions = std::mem::take(&mut self.core.actions);
         self.core.replicator.step(event, Moment::now(), &mut actions);
         self.count_replicas();
+        self.core.tenure.set_disk_failed(self.replicator().has_failed_disk());
         actions.drain(..).for_each(|action| self.perform(action));
         self.core.actions = actions;
     }
@@ -112,6 +116,7 @@ impl Driver<'_> {
 
     fn begin_tenure(&mut self, tenure: Tenure) {
         tenure.set_enough_replicas(self.replicator().has_enough_replicas());
+        tenure.set_disk_failed(self.replicator().has_failed_disk());
         self.core.tenure = Arc::new(tenure);
         self.core.commit_timer = CommitTimer::default();
         *self.shard.tenure.lock() = self.core.tenure.clone();
@@ -140,28 +145,24 @@ impl Driver<'_> {
         let fsync = wanted.fsync.filter(|_| self.core.aof == Aof::On);
         self.step(Event::Tune(Tuning { fsync, ..wanted }));
         if wanted.fsync.is_none() && self.core.aof != Aof::Off {
-            self.close_log(mpsc::channel().0);
+            self.close_log();
             let has_readers = self.shard.cluster.is_some() || self.core.outlets.are_in_use();
             self.shard.recording.store(has_readers, Relaxed);
         }
         self.shard.queue_disk(DiskJob::SetPolicy(fsync));
     }
 
-    pub fn close_log(&mut self, done: mpsc::Sender<()>) {
+    pub fn close_log(&mut self) {
         let committed = self.replicator().log().committed();
         let for_shutdown = self.core.aof == Aof::On && self.core.wanted.fsync.is_some();
         self.core.aof = Aof::Off;
-        self.shard.queue_disk(DiskJob::Close { committed, for_shutdown, done });
+        self.shard.queue_disk(DiskJob::Close { committed, for_shutdown });
     }
 
     fn perform(&mut self, action: Action) {
         let (shard, core) = (self.shard, &mut *self.core);
         match action {
-            Action::Remember(memory) if shard.cluster.is_some() => {
-                let saved = files::save_state(&memory_path(&shard.options), &memory);
-                stop_on_failure("storing this node's promises", saved);
-            }
-            Action::Remember(_) => {}
+            Action::Remember(memory) => shard.queue_disk(DiskJob::Remember(memory)),
             Action::Propose(change) => {
                 if let Some(cluster) = &shard.cluster {
                     cluster.proposals.send_replace(Some(change));
@@ -192,7 +193,10 @@ impl Driver<'_> {
                 let settled = core.replicator.settled_offset();
                 shard.queue_disk(DiskJob::Write { batch, committed, settled });
             }
-            Action::Cut(offset) => shard.queue_disk(DiskJob::Cut(offset)),
+            Action::Cut(offset) => {
+                (core.cuts, shard.tail.lock().end) = (core.cuts + 1, offset);
+                shard.queue_disk(DiskJob::Cut(offset));
+            }
             Action::Install(stamp) => stop_on_failure("opening a snapshot", self.install(stamp)),
             Action::Apply(batch) => shard.queue(StoreJob::Apply(batch)),
             Action::Reload(offset) => {
@@ -227,7 +231,8 @@ impl Driver<'_> {
     fn install(&mut self, stamp: Stamp) -> io::Result<()> {
         let snapshot = self.core.received.take().ok_or(io::ErrorKind::NotFound)?;
         self.shard.queue(StoreJob::Load(snapshot.reopen()?, stamp.position.offset));
-        let base = Some(snapshot).filter(|_| self.core.aof != Aof::Off);
+        let base = Base { contents: snapshot.reopen()?, named: Some(snapshot) };
+        let base = Some(base).filter(|_| self.core.aof != Aof::Off);
         self.shard.queue_disk(DiskJob::Install(stamp, base));
         Ok(())
     }

@@ -20,7 +20,9 @@ impl Shard {
 
     /// What clients get when replication allows `access`.
     pub(super) fn granted(&self, access: Access) -> Access {
-        if matches!(access, Access::Primary(_)) && self.is_mirror() {
+        if self.reloading.load(Relaxed) {
+            Access::Closed
+        } else if matches!(access, Access::Primary(_)) && self.is_mirror() {
             Access::Replica
         } else {
             access
@@ -31,6 +33,11 @@ impl Shard {
     pub fn set_mirror(&self, is_mirror: bool) {
         assert!(self.cluster.is_none(), "only a lone server can be a mirror");
         self.mirror.store(is_mirror, Relaxed);
+        self.reopen();
+    }
+
+    /// Blocks until the slots have the access that is [`Self::granted`] now.
+    pub(super) fn reopen(&self) {
         let (done, reopened) = mpsc::channel();
         self.queue(StoreJob::Reopen(done));
         let _ = reopened.recv();

@@ -31,7 +31,6 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::clock::{Activity, Moment};
-use crate::files;
 use crate::gate::{Lobby, Tenure};
 use crate::ids::{Boot, NodeId, Offset, ShardId};
 use crate::log::{Recovered, recover};
@@ -41,10 +40,12 @@ use crate::replication::{Condition, Event, HAND_OVER_TIME, Memory, Replicator, S
 use crate::route::{Route, View};
 use crate::store::Store;
 use crate::topology::{Change, ShardRecord};
+use crate::{damage, files};
 use applier::StoreJob;
 use disk::DiskJob;
 use driver::{Aof, Core};
 
+pub(crate) use driver::memory_path;
 pub use outlet::Outlet;
 pub use snapshots::AofStatus;
 pub use tap::Tap;
@@ -54,6 +55,8 @@ pub use timing::COMMIT_SECONDS;
 pub(crate) const STATE_DIR: &str = "cluster-state";
 /// A disk operation that takes this many node timeouts has hung.
 const HUNG_DISK_TIMEOUTS: u32 = 4;
+/// The same for the sync under `everysec`, which no client waits for.
+const HUNG_BACKGROUND_TIMEOUTS: u32 = 20;
 const TAIL_CAPACITY: usize = 64 << 10;
 
 pub struct Shard {
@@ -64,6 +67,8 @@ pub struct Shard {
     /// False on a lone server without an AOF, whose log nothing would ever read.
     recording: AtomicBool,
     mirror: AtomicBool,
+    /// Keeps every slot closed, whatever replication allows.
+    reloading: AtomicBool,
     /// Held while the store applies or loads, so that a snapshot falls between batches.
     applying: Mutex<()>,
     snapshot_turn: Mutex<()>,
@@ -75,6 +80,7 @@ pub struct Shard {
     disk_jobs: mpsc::Sender<DiskJob>,
     store_jobs: mpsc::Sender<StoreJob>,
     disk_activity: Activity,
+    background_activity: Activity,
     aof_sizes: Mutex<(u64, u64)>,
     /// `None` on a lone server.
     cluster: Option<Membership>,
@@ -109,13 +115,15 @@ impl Shard {
                           remove this subfolder to take the data out of its cluster for good";
             return Err(files::about(&state_dir)(io::Error::other(advice)));
         }
-        let shard = Shard::open(options, tuning, store, None)?;
+        let recovered = recover(&options, tuning, &*store).map_err(damage::advise(&options))?;
+        let shard = Shard::open(options, tuning, store, recovered, None);
         let mut driver = shard.driver();
         let vacant = ShardRecord::vacant(ShardId::default(), NodeId::default());
         let epoch = driver.replicator().log().stamp().position.epoch;
         shard.set_plan(Arc::new(Plan::alone()));
         driver.step(Event::Record(ShardRecord { epoch, boot: Boot(1), ..vacant }));
         drop(driver);
+        shard.await_disk();
         Ok(shard)
     }
 
@@ -123,13 +131,13 @@ impl Shard {
         options: Options,
         tuning: Tuning,
         store: Arc<dyn Store>,
-        cluster: Option<Membership>,
-    ) -> io::Result<Arc<Shard>> {
-        let memory: Option<Memory> = files::load_state(&driver::memory_path(&options))?;
-        let Recovered { log, writer, from_aof, dropped_tail } = recover(&options, tuning, &*store)?;
+        recovered: Recovered,
+        cluster: Option<(Membership, Memory)>,
+    ) -> Arc<Shard> {
+        let Recovered { log, writer, from_aof, dropped_tail } = recovered;
+        let (cluster, memory) = cluster.unzip();
         let me = cluster.as_ref().map(|cluster| cluster.me).unwrap_or_default();
-        let start =
-            Start { me, tuning, memory: memory.unwrap_or_default(), log, from_aof, dropped_tail };
+        let start = Start { me, tuning, memory, log, from_aof, dropped_tail };
         let aof = if writer.is_some() { Aof::On } else { Aof::Off };
         let (disk_jobs, disk_queue) = mpsc::channel();
         let (store_jobs, store_queue) = mpsc::channel();
@@ -144,6 +152,7 @@ impl Shard {
             }),
             recording: AtomicBool::new(cluster.is_some() || aof == Aof::On),
             mirror: AtomicBool::new(false),
+            reloading: AtomicBool::new(false),
             applying: Mutex::new(()),
             snapshot_turn: Mutex::new(()),
             tenure: Mutex::new(Arc::new(Tenure::vacant())),
@@ -153,12 +162,13 @@ impl Shard {
             disk_jobs,
             store_jobs,
             disk_activity: Activity::default(),
+            background_activity: Activity::default(),
             aof_sizes: Mutex::new(writer.as_ref().map(|writer| writer.sizes()).unwrap_or_default()),
             cluster,
         });
         shard.spawn("disk", move |shard| disk::run(shard, writer, tuning.fsync, &disk_queue));
         shard.spawn("store", move |shard| applier::run(shard, &store_queue));
-        Ok(shard)
+        shard
     }
 
     fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Shard>) + Send + 'static) {
@@ -217,7 +227,13 @@ impl Shard {
             return Route::Hold;
         }
         let core = self.core.lock();
-        view.route(slot, core.replicator.is_taking_over(), core.wanted.require_full_coverage)
+        let taking_over = core.replicator.is_taking_over();
+        let route = view.route(slot, taking_over, core.wanted.require_full_coverage);
+        let is_ours = || view.my_shard().is_some_and(|shard| shard.slots.contains(slot));
+        match core.replicator.successor() {
+            Some(node) if route == Route::Hold && is_ours() => Route::Moved(node),
+            _ => route,
+        }
     }
 
     /// Fires when anything changes that routing, [`Self::tenure`] or [`Self::summary`] shows.
@@ -272,14 +288,37 @@ impl Shard {
 
     /// Syncs and closes the log of a retired node, so that its next start can trust it.
     pub fn close(self: &Arc<Self>) {
-        let (done, closed) = mpsc::channel();
         let mut driver = self.driver();
         driver.seal();
-        driver.close_log(done);
+        driver.close_log();
         // Or the closed AOF would look like one that awaits its first rewrite.
         driver.core.wanted.fsync = None;
         drop(driver);
-        let _ = closed.recv();
+        self.await_disk();
+        // For the promise that the closed log is complete.
+        self.await_disk();
+    }
+
+    /// Blocks until the disk has tried all that it has been given.
+    fn await_disk(&self) {
+        let (done, tried) = mpsc::channel();
+        self.queue_disk(DiskJob::Await(done));
+        let _ = tried.recv();
+    }
+
+    /// Stores a cluster node's new boot number, before any peer can hear it.
+    pub(crate) fn begin_boot(self: &Arc<Self>) -> io::Result<()> {
+        self.step(Event::Tune(self.tuning()));
+        self.await_disk();
+        match self.has_failed_disk() {
+            true => Err(files::about(self.dir())(io::Error::other("the disk takes no writes"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a write or a sync has failed, and the disk has not worked since.
+    pub fn has_failed_disk(&self) -> bool {
+        self.core.lock().replicator.has_failed_disk()
     }
 
     pub(crate) fn step(self: &Arc<Self>, event: Event) {
@@ -290,7 +329,11 @@ impl Shard {
     pub fn condition(&self, other_wait: Duration) -> Condition {
         let busy = self.disk_activity.elapsed().max(other_wait);
         let core = self.core.lock();
-        core.replicator.condition(busy > core.wanted.node_timeout * HUNG_DISK_TIMEOUTS)
+        let timeout = core.wanted.node_timeout;
+        core.replicator.condition(
+            busy > timeout * HUNG_DISK_TIMEOUTS
+                || self.background_activity.elapsed() > timeout * HUNG_BACKGROUND_TIMEOUTS,
+        )
     }
 
     pub(crate) fn holds_keys(&self) -> bool {

@@ -5,16 +5,13 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-
-use slotraft_proto::slot::Slot;
 
 use super::Shard;
 use super::disk::DiskJob;
 use super::driver::Aof;
 use crate::files::stop_on_failure;
-use crate::moves::Plan;
-use crate::store::Access;
 
 /// These block. The caller must see to it that they take turns, with each other and with
 /// [`Shard::retire`].
@@ -62,14 +59,16 @@ impl Shard {
     ) -> io::Result<()> {
         if self.cluster.is_some() {
             return Err(io::Error::other("a cluster node reloads its data only by restarting"));
+        } else if self.has_failed_disk() {
+            return Err(io::Error::other("the disk has failed"));
         }
-        let plan = Plan::alone();
-        self.store.set_access(&plan, &mut Slot::all(), Access::Closed, self.end());
-        self.seal();
-        let result = work();
+        self.reloading.store(true, Relaxed);
+        self.reopen();
+        // Once all is committed, a disk that fails leaves nothing to undo, so no other load can start.
+        let result = self.wait_until_committed().and_then(|()| work());
         self.core.lock().outlets.cut_off();
-        let office = self.granted(Access::Primary(self.tenure().epoch()));
-        self.store.set_access(&plan, &mut Slot::all(), office, self.end());
+        self.reloading.store(false, Relaxed);
+        self.reopen();
         self.announce_change();
         result
     }

@@ -61,9 +61,14 @@ impl Shard {
     /// Replaces the AOF's start with a snapshot. Does nothing under `appendonly no`.
     pub fn rewrite_aof(self: &Arc<Self>) -> io::Result<()> {
         let _turn = self.snapshot_turn.lock();
+        let sound = || match self.has_failed_disk() {
+            true => Err(io::Error::other("the disk has failed")),
+            false => Ok(()),
+        };
         if self.tuning().fsync.is_none() {
             return Ok(());
         }
+        sound()?;
         let (stamp, file) = self.snapshot(self.dir(), |driver, stamp| {
             if driver.core.wanted.fsync.is_some() {
                 self.recording.store(true, Relaxed);
@@ -78,7 +83,10 @@ impl Shard {
         file.as_file().sync_all()?;
         let (done, published) = mpsc::channel();
         self.queue_disk(DiskJob::Publish(stamp, file, done));
-        published.recv().map_err(|_| overtaken("the log was replaced meanwhile"))
+        published.recv().or_else(|_| {
+            self.await_disk();
+            sound().and(Err(overtaken("the log was replaced meanwhile")))
+        })
     }
 
     pub(super) fn send_snapshot(self: &Arc<Self>, link: LinkId, outbox: &Outbox) {
@@ -115,13 +123,16 @@ impl Shard {
             cut = driver.replicator().content().map(|stamp| {
                 at_cut(&mut driver, stamp);
                 // Without a log the data moves on while the offset stands still.
-                (stamp, self.is_recording().then(|| stamp.to_string()))
+                (stamp, self.is_recording().then(|| stamp.to_string()), driver.core.cuts)
             });
         });
         drop(applying);
-        let (stamp, label) = cut.ok_or_else(|| overtaken("the data is being replaced"))?;
+        let (stamp, label, cuts) = cut.ok_or_else(|| overtaken("the data is being replaced"))?;
         snapshot.write(label.as_deref(), &mut file)?;
         self.wait_for_commit(stamp)?;
+        if self.cluster.is_none() && self.core.lock().cuts != cuts {
+            return Err(overtaken("it shows writes that were undone"));
+        }
         Ok((stamp, file))
     }
 

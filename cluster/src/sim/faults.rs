@@ -24,6 +24,9 @@ enum Fault {
     /// The node learns nothing from Raft.
     Deafen,
     StallDisk,
+    FailDisk,
+    /// A crash after which the node sets its log aside, if another in-sync copy is sound.
+    DamageLog,
     StallStore,
     HandOver,
     ForceFailover,
@@ -33,7 +36,7 @@ enum Fault {
 
 use Fault::*;
 
-const ALL: [Fault; 15] = [
+const ALL: [Fault; 17] = [
     Crash,
     Retire,
     Pause,
@@ -45,6 +48,8 @@ const ALL: [Fault; 15] = [
     DelayProposals,
     Deafen,
     StallDisk,
+    FailDisk,
+    DamageLog,
     StallStore,
     HandOver,
     ForceFailover,
@@ -118,6 +123,17 @@ impl Faults {
             Deafen => world.nodes[node].deaf_until = until,
             StallDisk => world.nodes[node].disk.stalled_until = until,
             _ if !world.is_running(node) => {}
+            FailDisk => {
+                let disk = &mut world.nodes[node].disk;
+                (disk.stalled_until, disk.has_failed) = (until, true);
+                world.step(node, Event::DiskFailed);
+            }
+            DamageLog => {
+                if others_are_sound(world, node) {
+                    world.nodes[node].disk.is_damaged = true;
+                    crash(world, node, until);
+                }
+            }
             StallStore => world.nodes[node].process.as_mut().unwrap().store_stalled_until = until,
             HandOver => world.step(node, Event::HandOver(node_id(other))),
             ForceFailover => world.step(node, Event::ForceFailover),
@@ -127,6 +143,17 @@ impl Faults {
             }
         }
     }
+}
+
+/// Whether the shard is whole, and each of its other copies has a complete log.
+fn others_are_sound(world: &World, node: usize) -> bool {
+    let is_sound = |other: usize| {
+        let disk = &world.nodes[other].disk;
+        disk.memory.complete_log == Some(world.record().log) && !disk.is_damaged
+    };
+    node < world.copies
+        && world.is_whole()
+        && (0..world.copies).all(|other| other == node || is_sound(other))
 }
 
 fn crash(world: &mut World, node: usize, until: Time) {
@@ -140,6 +167,7 @@ fn stop_cleanly(world: &mut World, number: usize) {
         node.disk.synced_batches = node.disk.batches.len();
         let end = process.replicator.log().end();
         world.step(number, Event::LogClosed(end));
+        world.store_memories(number);
     }
     crash(world, number, world.now);
 }

@@ -43,6 +43,10 @@ pub struct Disk {
     pub batches: Vec<(Batch, Offset)>,
     pub synced_batches: usize,
     pub stalled_until: Time,
+    /// Whether the process takes the stall for a failure.
+    pub has_failed: bool,
+    /// Whether the next start sets the log aside.
+    pub is_damaged: bool,
 }
 
 pub struct Process {
@@ -55,6 +59,7 @@ pub struct Process {
     pub store_jobs: VecDeque<StoreJob>,
     pub store_stalled_until: Time,
     pub unreported_resets: u32,
+    pub unstored_memories: Vec<Memory>,
     /// Executed writes that are not sealed yet, and the log's end with them.
     pub tail: Vec<u8>,
     pub end: Offset,
@@ -133,8 +138,14 @@ impl Node {
 
     /// Starts a process on what the disk holds. Any part of what was not synced is gone.
     pub fn start(&mut self, tuning: Tuning, rng: &mut Rng, now: Time) {
-        let (from_aof, clock, disk) =
-            (tuning.fsync.is_some() && self.life > 0, self.clock(now), &mut self.disk);
+        let (from_aof, clock, disk) = (
+            tuning.fsync.is_some() && self.life > 0 && !self.disk.is_damaged,
+            self.clock(now),
+            &mut self.disk,
+        );
+        if disk.is_damaged {
+            disk.memory = Memory { complete_log: None, lost_log: true, ..disk.memory };
+        }
         let kept = rng.usize(disk.synced_batches..=disk.batches.len());
         let dropped_tail = from_aof && kept < disk.batches.len() && rng.bool();
         disk.batches.truncate(if from_aof { kept } else { 0 });
@@ -149,8 +160,8 @@ impl Node {
             log.commit(*committed);
         }
         let (me, data) = (node_id(self.number), disk.data_at(log.committed()));
-        let start = Start { me, tuning, memory: disk.memory, log, from_aof, dropped_tail };
-        self.life += 1;
+        let start = Start { me, tuning, memory: Some(disk.memory), log, from_aof, dropped_tail };
+        (self.life, disk.has_failed, disk.is_damaged) = (self.life + 1, false, false);
         self.process = Some(Process {
             replicator: Replicator::new(start, clock),
             detector: Detector::new(me, clock),
@@ -161,6 +172,7 @@ impl Node {
             store_jobs: VecDeque::new(),
             store_stalled_until: 0,
             unreported_resets: 0,
+            unstored_memories: vec![],
             tail: vec![],
             end: Offset(0),
             requests: vec![],

@@ -229,10 +229,21 @@ impl World {
         }
     }
 
+    pub fn store_memories(&mut self, number: usize) {
+        for memory in std::mem::take(&mut self.process(number).unstored_memories) {
+            self.nodes[number].disk.memory = memory;
+            self.step(number, Event::Remembered);
+        }
+    }
+
     fn run_disk(&mut self, number: usize) {
         if self.now < self.nodes[number].disk.stalled_until {
             return;
         }
+        if std::mem::take(&mut self.nodes[number].disk.has_failed) {
+            self.step(number, Event::DiskMended);
+        }
+        self.store_memories(number);
         for _ in 0..std::mem::take(&mut self.process(number).unreported_resets) {
             self.step(number, Event::LogReset);
         }
@@ -338,7 +349,7 @@ impl World {
         let (now, Node { life, process, disk, .. }) = (self.now, &mut self.nodes[number]);
         let process = process.as_mut().unwrap();
         match action {
-            Action::Remember(memory) => disk.memory = memory,
+            Action::Remember(memory) => process.unstored_memories.push(memory),
             Action::Propose(_) if self.network.loses(number, self.leader, &mut self.rng, now) => {}
             Action::Propose(change) => {
                 self.proposals.push((now + self.rng.u64(..=self.longest_proposal_delay), change));

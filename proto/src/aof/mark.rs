@@ -70,6 +70,12 @@ impl Mark {
         ))
     }
 
+    /// The version of the mark that `input` starts with, if that is later than this program's.
+    pub fn later_version(input: &[u8]) -> Option<i64> {
+        let rest = input[..input.len().min(MAX_LINE)].strip_prefix(b"#B")?;
+        parse_i64(&rest[..memchr::memchr(b' ', rest)?]).filter(|&version| version > 1)
+    }
+
     /// Every valid mark in `input`, whatever lies between them.
     pub fn search(salt: u32, input: &[u8]) -> impl Iterator<Item = Mark> + '_ {
         let starts = memchr::memmem::find_iter(input, PREFIX);

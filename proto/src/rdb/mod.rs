@@ -6,12 +6,14 @@ mod read;
 mod skip;
 mod source;
 mod value_type;
+mod verify;
 mod write;
 mod ziplist;
 
 pub use read::{Item, ReadError, Reader, is_start};
 pub use source::Source;
 pub use value_type::ValueType;
+pub use verify::is_damaged;
 pub use write::{Encoder, FileWriter, Records, Version};
 
 use crate::time::UnixMillis;

@@ -1,5 +1,6 @@
 //! The subcommands that operate a cluster from outside, through the same commands as any client.
 
+pub mod check;
 pub(crate) mod client;
 pub mod cluster;
 pub(crate) mod endpoint;

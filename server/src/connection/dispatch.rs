@@ -27,6 +27,10 @@ const SAVE_FAILED: CommandError = CommandError::fixed(
     "MISCONF The last snapshot could not be saved, so writes are refused \
      (stop-writes-on-bgsave-error). The log has the cause.",
 );
+const DISK_FAILED: CommandError = CommandError::fixed(
+    "MISCONF Errors writing to the AOF file: writes are refused until the disk works again. \
+     The log has the cause.",
+);
 
 /// What commands that run back to back, with no wait between them, have in common.
 pub(super) struct Round<'a> {
@@ -218,6 +222,10 @@ impl<'a> Round<'a> {
             Access::Primary(epoch) if self.leased && epoch == self.tenure.epoch() => {
                 Mode::Primary(&server.shard)
             }
+            // A lone server is out of office while its disk has failed.
+            Access::Replica if writes && server.cluster.is_none() && !server.shard.is_mirror() => {
+                return Err(DISK_FAILED.into());
+            }
             Access::Replica if !client.accepts_lag && self.config.is_in_group() => {
                 return Err(Stop::Unavailable(None));
             }
@@ -230,6 +238,8 @@ impl<'a> Round<'a> {
         };
         if writes && !self.tenure.has_enough_replicas() {
             return Err(NO_REPLICAS.into());
+        } else if writes && self.tenure.has_failed_disk() {
+            return Err(DISK_FAILED.into());
         } else if writes && server.persistence.refuses_writes(self.config) {
             return Err(SAVE_FAILED.into());
         }

@@ -23,7 +23,10 @@ pub fn expire_due_keys(
     journal: &mut Journal,
 ) -> bool {
     let (tenure, now, mut more) = (shard.tenure(), now(), false);
-    if !tenure.has_lease() || keyspace.all_quiet_until.load(Relaxed) >= now.0 {
+    if !tenure.has_lease()
+        || tenure.has_failed_disk()
+        || keyspace.all_quiet_until.load(Relaxed) >= now.0
+    {
         return false;
     }
     // A deadline that is noted from now on lowers this again, and this pass sees every earlier one.

@@ -24,6 +24,8 @@ pub enum Problem {
     Loading,
     #[error("shutting down")]
     Stopping,
+    #[error("unable to write to its disk")]
+    DiskFailed,
     #[error("waiting for a disk that does not answer")]
     DiskHung,
     #[error("not yet in a cluster that has slots")]
@@ -86,6 +88,7 @@ fn ready(server: &Server) -> Result<(), Problem> {
     let (view, summary) = (server.shard.view(), server.shard.summary());
     let condition = server.shard.condition(Default::default());
     require(!condition.retiring, Problem::Stopping)?;
+    require(!server.shard.has_failed_disk(), Problem::DiskFailed)?;
     require(!condition.disk_hung, Problem::DiskHung)?;
     require(!summary.loading, Problem::Loading)?;
     if server.cluster.is_none() {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use slotraft_tests::server::files_under;
+
 use super::*;
 
 /// A crashed server whose AOF has a base, and then a batch for each of three more keys.
@@ -81,18 +83,6 @@ fn half_a_batch_is_dropped() {
     holed[start + 4..start + 20].fill(0);
     fs::write(&path, holed).unwrap();
     assert_recovers(&mut server, &["based", "first", "second"]);
-}
-
-fn files_under(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let mut files = BTreeMap::new();
-    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            files.extend(files_under(&path));
-        } else {
-            files.insert(path.clone(), fs::read(path).unwrap());
-        }
-    }
-    files
 }
 
 /// Replaces a file with `damaged`, or removes it, and returns the complaint that this causes. Then puts

@@ -42,6 +42,8 @@ const COUNTERS: &[(&str, &str)] = &[
     (MILLIS_OVER_LIMIT, "Time spent over maxmemory."),
     (crate::scripting::EVICTED_SCRIPTS, "Scripts from EVAL that made room for others."),
     ("slotraft_relayed_bytes_total", "Published messages sent on to other nodes."),
+    ("slotraft_disk_failures_total", "Times that a write or a sync took the disk out of use."),
+    ("slotraft_damage_found_total", "Damaged files that this start has set aside."),
     ("slotraft_full_syncs_total", "Snapshots sent to replicas."),
     ("slotraft_offices_taken_total", "Times that this node became a primary."),
     (LEADER_CHANGES, "New Raft leaders that this node has seen."),

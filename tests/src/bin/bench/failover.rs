@@ -7,11 +7,11 @@ use slotraft_tests::writers::{TAGS, Writers};
 
 use crate::{median, row, verdict};
 
-const TRIALS: usize = 9;
+pub const TRIALS: usize = 9;
 /// The client gives up on a frozen node after this, which adds at most as much to the figure.
-const CLIENT_TIMEOUT: Duration = Duration::from_millis(20);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_millis(20);
 /// Longer than any promise from before the last trial, and than Raft takes to prefer a replica.
-const REST: Duration = Duration::from_millis(1000);
+pub const REST: Duration = Duration::from_millis(1000);
 
 pub fn measure() {
     println!("\n## Failover, in milliseconds, under other writers\n");

@@ -11,6 +11,7 @@ mod moves;
 mod nothing;
 mod scale;
 mod servers;
+mod steady;
 
 use std::time::Duration;
 
@@ -50,6 +51,12 @@ enum Part {
     Memory,
     /// From the loss of a primary to the next acknowledged write
     Failover,
+    /// Restarts and the loss of a host, and loads that must cause no failover
+    Steady {
+        /// How long every core is kept busy
+        #[arg(long, default_value_t = 10.0)]
+        minutes: f64,
+    },
     /// Forming, failing over and idling with 30 nodes
     Scale,
     /// Hit rate, memory and speed at `maxmemory`
@@ -91,6 +98,7 @@ fn main() -> Result<()> {
         Some(Part::Replicated) => options.replicated()?,
         Some(Part::Memory) => options.memory()?,
         Some(Part::Failover) => failover::measure(),
+        Some(Part::Steady { minutes }) => steady::measure(&options, minutes)?,
         Some(Part::Scale) => scale::measure(),
         Some(Part::Moves(sizes)) => moves::measure(sizes)?,
         Some(Part::Cache) => cache::measure(&options)?,

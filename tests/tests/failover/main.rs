@@ -1,6 +1,8 @@
 //! Faults on real processes, under concurrent writers. No acknowledged write may be lost, and the
 //! cluster must heal by itself. Settings are the defaults unless a test says otherwise.
 
+mod syncs;
+
 use std::time::Duration;
 
 use slotraft_tests::server::PATIENCE;
@@ -358,6 +360,19 @@ fn sigterm_hands_the_office_over() {
         }
         finish(&cluster, writers);
     }
+}
+
+#[test]
+fn a_rolling_restart_of_every_node_loses_nothing() {
+    let mut cluster = Cluster::of_six(&[]);
+    let writers = Writers::start(&cluster);
+    for node in 0..6 {
+        assert!(cluster.nodes[node].terminate().success());
+        writers.wait_for_progress();
+        cluster.nodes[node].restart();
+        cluster.wait_until_healthy();
+    }
+    finish(&cluster, writers);
 }
 
 #[test]
