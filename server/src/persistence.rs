@@ -135,7 +135,12 @@ impl Server {
                 tracing::warn!("Could not {what}: {error}");
             }
         }
-        self.persistence.save_failed.store(state.save.failed, Relaxed);
+        let had_failed = self.persistence.save_failed.swap(state.save.failed, Relaxed);
+        drop(state);
+        // Only once, or two copies that cannot save would pass the office to and fro.
+        if !had_failed && self.persistence.refuses_writes(&self.settings.current()) {
+            self.shard.give_way();
+        }
         result
     }
 

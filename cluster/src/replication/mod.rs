@@ -11,6 +11,7 @@ mod election;
 mod follower;
 mod local;
 mod message;
+mod pace;
 mod peer;
 mod primary;
 
@@ -81,6 +82,8 @@ pub enum Event {
     Poll,
     /// `CLUSTER FAILOVER`, on the primary.
     HandOver(NodeId),
+    /// The server refuses writes, which a replica might take.
+    GiveWay,
     /// `CLUSTER FAILOVER FORCE`, on a replica.
     ForceFailover,
     /// The node is about to stop, and passes on its office if `hand_over`.
@@ -262,6 +265,7 @@ impl Replicator {
             }
             (Event::Poll, Role::Primary(primary)) => primary.poll(local),
             (Event::HandOver(to), Role::Primary(primary)) => primary.hand_over(local, Some(to)),
+            (Event::GiveWay, Role::Primary(primary)) => primary.give_way(local),
             (Event::RenewOffice, Role::Primary(primary)) => primary.renew_office(local),
 
             (Event::Executed(entries), Role::Stopping(epoch)) => {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::local::Local;
+use super::pace::Pace;
 use super::{Action, LEASE, LinkId, Message, Progress};
 use crate::clock::Moment;
 use crate::ids::Offset;
@@ -43,6 +44,7 @@ pub(super) struct Peer {
     pub told: Offset,
     /// Snapshots begun for it since it was last ready. Each costs this node a walk and a file.
     pub syncs: u32,
+    pub pace: Pace,
     heard: Moment,
     beat_confirmed: Moment,
     /// An offset that it has been owing, and since when.
@@ -60,6 +62,7 @@ impl Peer {
             lease_until: Moment::PAST,
             told: Offset(0),
             syncs: 0,
+            pace: Pace::default(),
             heard: now,
             beat_confirmed: now,
             owed: (Offset(0), now),
@@ -128,6 +131,9 @@ impl Peer {
         if local.now.since(self.owed.1) > timeout && answers && matters {
             self.slow_at = Some(local.now);
         }
+        let catches_up =
+            self.standing == Standing::Out && self.stream().is_some() && self.progress.ready;
+        self.pace.review(local, catches_up.then_some(self.progress));
         if local.now.since(self.heard) > local.tuning.node_timeout * 2 {
             self.disconnect(local);
         }

@@ -261,9 +261,18 @@ impl Primary {
     }
 
     pub fn retire(&mut self, local: &mut Local, hand_over: bool) {
-        let heirs = self.peers.iter().filter(|(_, peer)| hand_over && is_heir(peer));
-        let heir = heirs.max_by_key(|(_, peer)| peer.progress.applied).map(|(&node, _)| node);
-        self.hand_over(local, heir);
+        self.hand_over(local, self.best_heir().filter(|_| hand_over));
+    }
+
+    pub fn give_way(&mut self, local: &mut Local) {
+        if let Some(heir) = self.best_heir().filter(|_| self.has_volunteer) {
+            self.hand_over(local, Some(heir));
+        }
+    }
+
+    fn best_heir(&self) -> Option<NodeId> {
+        let heirs = self.peers.iter().filter(|(_, peer)| is_heir(peer));
+        heirs.max_by_key(|(_, peer)| peer.progress.applied).map(|(&node, _)| node)
     }
 
     pub fn hand_over(&mut self, local: &mut Local, heir: Option<NodeId>) {
@@ -288,6 +297,8 @@ impl Primary {
             Standing::InSync => true,
         });
         let held = awaited.clone().map(|peer| peer.progress.held);
+        let paced = self.peers.values().filter(|_| self.phase == Phase::Serving);
+        let held = held.chain(paced.filter_map(|peer| peer.pace.limit(local, &peer.progress)));
         let held = held.fold(local.held_as_primary(), Offset::min);
         let leases = awaited.map(|peer| peer.lease_until).filter(|_| kept(Rule::LeaseToAnswer));
         let lease = leases.min().unwrap_or(Moment::FOREVER);

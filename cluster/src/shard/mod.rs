@@ -281,6 +281,11 @@ impl Shard {
         let _ = tokio::time::timeout(patience, settled).await;
     }
 
+    /// Passes the office to a replica, if this node has one that would take over from it.
+    pub fn give_way(self: &Arc<Self>) {
+        self.step(Event::GiveWay);
+    }
+
     /// Undoes [`Self::retire`].
     pub fn resume(self: &Arc<Self>) {
         self.step(Event::Resume);

@@ -86,5 +86,7 @@ fn describe(keyspace: &Keyspace) -> Vec<String> {
     if lines.is_empty() {
         lines.push("no keys".into());
     }
+    let libraries = keyspace.libraries().iter().len();
+    lines.extend((libraries > 0).then(|| format!("function libraries: {libraries}")));
     lines
 }

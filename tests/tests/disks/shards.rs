@@ -55,6 +55,16 @@ fn a_hung_disk_is_left_out_until_it_answers() {
     each_copy_in_turn(|disk| disk.slow_syncs(Duration::MAX));
 }
 
+/// It then refuses writes, although its log may still have room.
+#[test]
+fn a_primary_that_cannot_save_hands_its_office_over() {
+    let (cluster, mut ledger) = (pair_and_voter(&[]), Ledger::default());
+    ledger.insist(&cluster.nodes[0]);
+    cluster.nodes[0].disk().fill();
+    run_job(&cluster.nodes[0], "BGSAVE").unwrap();
+    ledger.insist(&cluster.nodes[1]);
+}
+
 #[test]
 fn with_every_copy_full_reads_go_on_and_writes_are_refused() {
     let (cluster, mut ledger) = (pair_and_voter(&[]), Ledger::default());
