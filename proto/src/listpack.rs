@@ -128,16 +128,22 @@ pub(crate) fn signed(bytes: &[u8]) -> i64 {
     i64::from_le_bytes(value) >> (64 - 8 * bytes.len())
 }
 
-/// The limits are Redis's, which are one short of what seven bits a byte could hold.
 #[inline]
 fn with_back_length(size: usize) -> usize {
     size + match size {
-        0..128 => 1,
-        128..16_383 => 2,
-        16_383..2_097_151 => 3,
-        2_097_151..268_435_455 => 4,
+        0..0x80 => 1,
+        0x80..0x4000 => 2,
+        0x4000..0x20_0000 => 3,
+        0x20_0000..0x1000_0000 => 4,
         _ => 5,
     }
+}
+
+/// Redis before 8.8 and Valkey before 9.1 start the back length with a needless zero byte for three sizes of
+/// element, and neither generation reads the other's form. Given an element's whole size, this is where
+/// that zero goes.
+fn padding_at(total: usize) -> Option<usize> {
+    [0x3FFF, 0x1F_FFFF, 0xFFF_FFFF].into_iter().find(|&size| with_back_length(size) == total)
 }
 
 /// A valid listpack.
@@ -162,12 +168,29 @@ impl<'a> Listpack<'a> {
             } else {
                 element
             });
-            rest = rest.get(size..)?;
+            let is_padded = padding_at(size).is_some_and(|at| rest.get(at) == Some(&0));
+            rest = rest.get(size + usize::from(is_padded)..)?;
         }
         let count = u16::from_le_bytes([low, high]);
         let sound = u32::from_le_bytes([a, b, c, d]) as usize == bytes.len()
             && (count == UNCOUNTED || usize::from(count) == elements.len());
         sound.then(|| try_build(&elements))?
+    }
+
+    /// Its bytes as earlier servers need them: see [`padding_at`].
+    pub fn padded(self) -> Vec<u8> {
+        let (mut bytes, mut rest) = (self.0[..START].to_vec(), &self.0[START..]);
+        while let Some((_, size)) = Element::read(rest) {
+            let start = bytes.len();
+            bytes.extend_from_slice(rest.split_off(..size).expect("it is valid"));
+            if let Some(at) = padding_at(size) {
+                bytes[start + at] = 0xFF;
+                bytes.insert(start + at, 0);
+            }
+        }
+        bytes.push(END);
+        write_header(&mut bytes, u16::from_le_bytes([self.0[4], self.0[5]]));
+        bytes
     }
 
     pub fn bytes(self) -> &'a [u8] {
@@ -369,6 +392,18 @@ mod tests {
             assert!(pack.len() == model.len() && pack.iter().eq(model.iter().copied()));
             assert!(pack.iter().rev().eq(model.iter().rev().copied()));
             assert_eq!(Listpack::rebuild(&bytes).as_ref(), Some(&bytes));
+            assert_eq!(Listpack::rebuild(&pack.padded()).as_ref(), Some(&bytes));
+        }
+    }
+
+    #[test]
+    fn both_forms_of_a_back_length_at_its_limit_are_read() {
+        for (len, back_length) in [(16_378, &b"\x7F\xFF"[..]), (2_097_146, b"\x7F\xFF\xFF")] {
+            let bytes = build([Element::Text(&vec![b'x'; len])]);
+            assert!(bytes.ends_with(&[b"x", back_length, &[END]].concat()));
+            let padded = Listpack::new(&bytes).padded();
+            assert!(padded.ends_with(&[&b"x\0\xFF"[..], &back_length[1..], &[END]].concat()));
+            assert!(Listpack::rebuild(&padded) == Some(bytes));
         }
     }
 

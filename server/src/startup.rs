@@ -52,6 +52,7 @@ fn serve(settings: Arc<Settings>, logging: Logging) -> anyhow::Result<Infallible
         config.has_peers().then(|| Bound::new(&config, config.bus_port())).transpose()?;
     let monitoring = Monitoring::open(&settings)?;
 
+    crate::archive::adopt(&settings)?;
     let (keyspace, stats) = (Arc::new(Keyspace::new(config.databases)), Stats::default());
     let store = Arc::new(Store::new(keyspace.clone(), settings.clone(), stats.new_meter()));
     let options = file_options(&config, config.dir.clone(), access.guard.clone());

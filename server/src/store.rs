@@ -142,7 +142,7 @@ impl slotraft_cluster::Store for Store {
     }
 
     fn snapshot(&self, at_cut: &mut dyn FnMut()) -> Box<dyn slotraft_cluster::Snapshot + '_> {
-        Box::new(Snapshot::cut(&self.keyspace, at_cut))
+        Box::new(Snapshot::cut(&self.keyspace, &self.settings.current(), at_cut))
     }
 
     fn set_access(

@@ -202,10 +202,11 @@ impl<'a> ValueRef<'a> {
             ValueRef::Packed(Packing::List, bytes) => {
                 out.length(1);
                 out.length(slotraft_proto::rdb::PACKED_LIST_NODE);
-                out.string(bytes);
+                out.listpack(bytes);
             }
             ValueRef::Packed(Packing::TimedHash, bytes) => hash::save_timed(bytes, out),
-            ValueRef::String(bytes) | ValueRef::Packed(_, bytes) => out.string(bytes),
+            ValueRef::String(bytes) | ValueRef::Packed(Packing::IntSet, bytes) => out.string(bytes),
+            ValueRef::Packed(_, bytes) => out.listpack(bytes),
             ValueRef::Large(large) => large.save(out),
         }
     }

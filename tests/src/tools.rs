@@ -12,6 +12,7 @@ use std::thread;
 // `scripts/tools` reads these lines.
 const REDIS_VERSION: &str = "8.8.0";
 const VALKEY_VERSION: &str = "9.1.0";
+const DEBIAN_REDIS_VERSION: &str = "7.0.15";
 const REDIS_PY_VERSION: &str = "8.2.1";
 const GLIDE_VERSION: &str = "2.7.0";
 const CELERY_VERSION: &str = "5.7.0";
@@ -54,6 +55,11 @@ pub fn redis_server() -> Option<PathBuf> {
 
 pub fn valkey_server() -> Option<PathBuf> {
     find("valkey", "valkey-server", &["--version"], Some(VALKEY_VERSION))
+}
+
+/// The Redis of Debian 12, which reads no RDB version above 10.
+pub fn debian_redis_server() -> Option<PathBuf> {
+    find("debian-redis", "redis-server", &["--version"], Some(DEBIAN_REDIS_VERSION))
 }
 
 /// Any version of redis-cli.

@@ -173,7 +173,7 @@ fn a_snapshot_is_version_12_only_while_it_holds_field_deadlines() {
         assert_eq!(version_after(&server, "HSETEX h EX 1000 FIELDS 1 a v"), b"REDIS0012");
         server.restart();
         assert!(info(&mut server.client(), "db0").ends_with("subexpiry=1"));
-        assert_eq!(version_after(&server, "HPERSIST h FIELDS 1 a"), b"REDIS0011");
+        assert_eq!(version_after(&server, "HPERSIST h FIELDS 1 a"), b"REDIS0010");
 
         let Some(valkey) = tools::valkey_server() else { continue };
         server.set_program(valkey);

@@ -1,4 +1,4 @@
-//! The RDB snapshot format. We write version 11, which Redis and Valkey both read, unless the data needs more.
+//! The RDB snapshot format. We read Redis's versions 1 to 14 and Valkey's 80, and write 10 and later.
 
 mod lzf;
 pub mod payload;

@@ -28,7 +28,7 @@ pub fn copy(
         ValueType::HASH_2 if !source.is_valkey() => Version::Twelve,
         _ => value_type.version(),
     };
-    *out = close(Encoder(body), version).0;
+    *out = close(body.into(), version).bytes;
     Ok(())
 }
 

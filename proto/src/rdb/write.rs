@@ -3,30 +3,41 @@
 use std::io::{self, Write};
 
 use super::{CRC64, Checksum, Record, opcode};
+use crate::listpack::Listpack;
 
 /// Writes the pieces that values are made of.
 #[derive(Default)]
-pub struct Encoder(pub(super) Vec<u8>);
+pub struct Encoder {
+    pub(super) bytes: Vec<u8>,
+    /// Whether listpacks are written for servers that need [`Listpack::padded`].
+    pub pads_listpacks: bool,
+}
+
+impl From<Vec<u8>> for Encoder {
+    fn from(bytes: Vec<u8>) -> Encoder {
+        Encoder { bytes, pads_listpacks: false }
+    }
+}
 
 impl Encoder {
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        self.bytes.extend_from_slice(bytes);
     }
 
     pub fn length(&mut self, len: u64) {
         match len {
-            0..0x40 => self.0.push(len as u8),
+            0..0x40 => self.bytes.push(len as u8),
             0x40..0x4000 => self.raw(&(len as u16 | 0x4000).to_be_bytes()),
             0x4000..=0xFFFF_FFFF => {
-                self.0.push(0x80);
+                self.bytes.push(0x80);
                 self.raw(&(len as u32).to_be_bytes());
             }
             _ => {
-                self.0.push(0x81);
+                self.bytes.push(0x81);
                 self.raw(&len.to_be_bytes());
             }
         }
@@ -35,6 +46,13 @@ impl Encoder {
     pub fn string(&mut self, bytes: &[u8]) {
         self.length(bytes.len() as u64);
         self.raw(bytes);
+    }
+
+    pub fn listpack(&mut self, bytes: &[u8]) {
+        match self.pads_listpacks {
+            true => self.string(&Listpack::new(bytes).padded()),
+            false => self.string(bytes),
+        }
     }
 
     pub(super) fn library(&mut self, source: &[u8]) {
@@ -72,18 +90,19 @@ impl Records {
     }
 
     pub fn size(&self) -> usize {
-        self.out.0.len()
+        self.out.bytes.len()
     }
 
     pub fn clear(&mut self) {
-        self.out.0.clear();
+        self.out.bytes.clear();
         self.db = None;
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Version {
     /// Redis 7.0's.
+    #[default]
     Ten = 10,
     /// Adds when a stream's consumer was last active.
     Eleven = 11,
@@ -105,7 +124,7 @@ pub struct FileWriter<W> {
 
 impl<W: Write> FileWriter<W> {
     pub fn new(out: W, version: Version, aux: &[(&str, &str)]) -> io::Result<Self> {
-        let mut header = Encoder(match version {
+        let mut header = Encoder::from(match version {
             Version::Valkey => format!("VALKEY{:03}", version as u8).into_bytes(),
             _ => format!("REDIS{:04}", version as u8).into_bytes(),
         });
@@ -115,12 +134,12 @@ impl<W: Write> FileWriter<W> {
             header.string(value.as_bytes());
         }
         let mut writer = FileWriter { out, checksum: CRC64.digest() };
-        writer.write_bytes(&header.0)?;
+        writer.write_bytes(&header.bytes)?;
         Ok(writer)
     }
 
     pub fn write(&mut self, records: &Records) -> io::Result<()> {
-        self.write_bytes(&records.out.0)
+        self.write_bytes(&records.out.bytes)
     }
 
     pub fn finish(mut self) -> io::Result<W> {

@@ -47,6 +47,20 @@ pub enum Supervised {
 pub(super) const SUPERVISORS: Choice<Supervised> =
     Choice(&[("systemd", Supervised::Systemd), ("auto", Supervised::Auto), ("no", Supervised::No)]);
 
+/// Which server must be able to read snapshots and `DUMP` payloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compatibility {
+    Redis,
+    Redis70,
+    Valkey,
+}
+
+pub(super) const COMPATIBILITIES: Choice<Compatibility> = Choice(&[
+    ("redis", Compatibility::Redis),
+    ("redis-7.0", Compatibility::Redis70),
+    ("valkey", Compatibility::Valkey),
+]);
+
 /// What happens at `maxmemory`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {

@@ -177,6 +177,8 @@ settings! {
     "dir" => dir: PathBuf = ".", Folder, Protected;
     /// The snapshot's name within `dir`.
     "dbfilename" => dbfilename: String = "dump.rdb", FileName, Protected;
+    /// Which server snapshots, `DUMP` and `MIGRATE` are written for, where servers differ.
+    "rdb-compatibility" => rdb_compatibility: Compatibility = "redis", COMPATIBILITIES, Live;
     /// Take a snapshot once any pair's time has passed and its number of changes is reached.
     "save" => save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules, Live;
     /// Refuse writes while the last snapshot has failed.

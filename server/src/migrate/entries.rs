@@ -1,11 +1,12 @@
 //! Writing and reading the commands that slots travel as.
 
 use slotraft_cluster::moves::Fault;
-use slotraft_proto::rdb::{Encoder, payload};
+use slotraft_proto::rdb::Encoder;
 use slotraft_proto::reply::{Protocol, Reply};
 use slotraft_proto::request::{self, Parser, Request};
 
 use crate::command::{self, Command};
+use crate::config::Compatibility;
 use crate::table::Entry;
 
 const REQUESTS_PER_PARSE: usize = 64;
@@ -41,13 +42,12 @@ impl Words {
     }
 }
 
-pub fn dump(entry: &Entry) -> Encoder {
-    let value = entry.value();
-    payload::seal(value.rdb_type(), |out| value.save(out))
+pub fn dump(entry: &Entry, compatibility: Compatibility) -> Encoder {
+    entry.value().payload(compatibility)
 }
 
 pub fn write_restore(entry: &Entry, out: &mut Vec<u8>) {
-    let (mut time, payload) = (itoa::Buffer::new(), dump(entry));
+    let (mut time, payload) = (itoa::Buffer::new(), dump(entry, Compatibility::Redis));
     let time = time.format(entry.deadline().map_or(0, |deadline| deadline.0)).as_bytes();
     request::encode(out, &[b"RESTORE", entry.key(), time, payload.bytes(), b"REPLACE", b"ABSTTL"]);
 }

@@ -21,11 +21,12 @@ pub fn load(
     input: &mut dyn Read,
 ) -> io::Result<Option<String>> {
     let context = Context { keyspace, config, mode: Mode::Replay, now: now() };
-    read(context, input).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    let label = Reader::new(input).and_then(|mut reader| read(context, &mut reader));
+    label.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
-fn read(context: Context<'_>, input: &mut dyn Read) -> Result<Option<String>, ReadError> {
-    let (keyspace, mut reader) = (context.keyspace, Reader::new(input)?);
+pub fn read(context: Context<'_>, reader: &mut Reader<'_>) -> Result<Option<String>, ReadError> {
+    let keyspace = context.keyspace;
     let (mut journal, mut label, mut string) = (Journal::default(), None, vec![]);
     journal.is_loading = true;
     Db::new(context, keyspace.lock_all(), 0, &mut journal).flush_all();

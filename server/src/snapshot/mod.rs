@@ -17,12 +17,14 @@ use parking_lot::Mutex;
 use slotraft_proto::rdb::{FileWriter, Record, Records, Version};
 use slotraft_proto::slot::Slot;
 
+use crate::config::Config;
 use crate::keyspace::{Keyspace, Shelf, SlotData, Timer, wait_aside};
 use crate::memory;
 use crate::scripting::Libraries;
 use crate::table::Entry;
+use crate::types::{Dialect, stream};
 
-pub use load::load;
+pub use load::{load, read};
 
 /// The auxiliary field that says which point of the log a snapshot is exact at.
 const LABEL_FIELD: &str = "slotraft-position";
@@ -41,6 +43,7 @@ pub struct Capture {
     adopted: Vec<(usize, Shelf, bool)>,
     /// For each database that has been swapped since the cut, where its contents were then.
     origins: BTreeMap<usize, usize>,
+    dialect: Dialect,
 }
 
 impl Capture {
@@ -49,8 +52,9 @@ impl Capture {
     pub fn preserve(capture: &Mutex<Capture>, db: usize, entry: &mut Entry, parity: bool) {
         let is_bulky = entry.footprint(1) > BULKY;
         let mut locked = capture.lock();
-        let origin = locked.origin(db);
-        let mut save = |to: &mut _| memory::for_snapshot(|| save_once(to, origin, entry, parity));
+        let (origin, dialect) = (locked.origin(db), locked.dialect);
+        let mut save =
+            |to: &mut _| memory::for_snapshot(|| save_once(to, dialect, origin, entry, parity));
         if !is_bulky {
             return save(&mut locked.preserved);
         }
@@ -81,42 +85,50 @@ impl Capture {
     }
 }
 
-fn save_once(records: &mut Records, db: usize, entry: &mut Entry, parity: bool) {
+fn save_once(records: &mut Records, dialect: Dialect, db: usize, entry: &mut Entry, parity: bool) {
     if entry.parity() != parity {
         let (key, deadline, value) = (entry.key(), entry.deadline(), entry.value());
-        value.save(records.push(&Record { db, key, deadline, value_type: value.rdb_type() }));
+        let value_type = value.layout(dialect);
+        value.save_as(value_type, dialect, records.push(&Record { db, key, deadline, value_type }));
         entry.set_parity(parity);
     }
 }
 
 pub struct Snapshot<'a> {
     keyspace: &'a Keyspace,
-    version: Version,
+    dialect: Dialect,
     libraries: Arc<Libraries>,
     walked: bool,
 }
 
 impl Snapshot<'_> {
-    pub fn cut<'a>(keyspace: &'a Keyspace, at_cut: &mut dyn FnMut()) -> Snapshot<'a> {
+    pub fn cut<'a>(
+        keyspace: &'a Keyspace,
+        config: &Config,
+        at_cut: &mut dyn FnMut(),
+    ) -> Snapshot<'a> {
         let mut locks = keyspace.lock_all();
         locks.for_each(|data| (data.parity, data.unsaved) = (!data.parity, true));
         keyspace.capture.lock().origins.clear();
-        let mut version = Version::Eleven;
+        let mut needed = stream::needed_version();
         locks.for_each(|data| {
             if data.shelves().any(|(_, shelf)| shelf.count(Timer::Fields) > 0) {
-                version = Version::Twelve;
+                needed = needed.max(Version::Twelve);
             }
         });
-        if crate::types::stream::LaterLayout::is_in_use() {
-            version = Version::Fourteen;
-        }
+        let dialect = Dialect::new(needed, config.rdb_compatibility);
+        keyspace.capture.lock().dialect = dialect;
         at_cut();
-        Snapshot { keyspace, version, libraries: keyspace.libraries(), walked: false }
+        Snapshot { keyspace, dialect, libraries: keyspace.libraries(), walked: false }
     }
 
     /// Gives every record to `write`, with no lock held.
     fn walk(&mut self, mut write: impl FnMut(&Records) -> io::Result<()>) -> io::Result<()> {
-        let (keyspace, mut records) = (self.keyspace, Records::default());
+        let (keyspace, dialect, mut records) = (self.keyspace, self.dialect, Records::default());
+        let step = |shelf: &mut Shelf, cursor, out: &mut Records, db, parity| {
+            let save = |entry: &mut Entry| save_once(out, dialect, db, entry, parity);
+            shelf.table.scan_mut(cursor, ENTRIES_PER_STEP, save)
+        };
         let mut drain = |records: &mut Records, least: usize| {
             if records.size() >= least {
                 write(records)?;
@@ -162,14 +174,10 @@ impl Snapshot<'_> {
     }
 }
 
-fn step(shelf: &mut Shelf, cursor: u64, out: &mut Records, db: usize, parity: bool) -> Option<u64> {
-    shelf.table.scan_mut(cursor, ENTRIES_PER_STEP, |entry| save_once(out, db, entry, parity))
-}
-
 impl slotraft_cluster::Snapshot for Snapshot<'_> {
     fn write(mut self: Box<Self>, label: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
         let aux = Vec::from_iter(label.map(|label| (LABEL_FIELD, label)));
-        let mut file = FileWriter::new(out, self.version, &aux)?;
+        let mut file = FileWriter::new(out, self.dialect.version, &aux)?;
         let mut libraries = Records::default();
         self.libraries.sources().for_each(|source| libraries.push_library(source));
         file.write(&libraries)?;

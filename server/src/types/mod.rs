@@ -5,6 +5,7 @@
 
 pub mod hash;
 pub mod list;
+mod saving;
 pub mod set;
 pub mod sorted_set;
 pub mod stream;
@@ -15,6 +16,8 @@ use slotraft_proto::rdb::{ReadError, Source, ValueType};
 
 use crate::config::Config;
 use crate::value::{Kind, Large, Packing, Value, ValueRef};
+
+pub use saving::Dialect;
 
 pub trait Collection: Large + Sized {
     const KIND: Kind;

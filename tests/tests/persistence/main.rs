@@ -2,12 +2,15 @@
 
 mod crashes;
 mod damage;
+mod every_type;
+mod old_layouts;
 mod payloads;
 mod peers;
 mod saving;
 mod snapshots;
 mod streams;
 mod swaps;
+mod takeover;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

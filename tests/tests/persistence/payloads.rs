@@ -1,9 +1,9 @@
 //! Values move between slotraft and real Redis or Valkey through `DUMP` and `RESTORE`.
 
-use slotraft_proto::rdb::{ValueType, payload};
-use slotraft_tests::differential::sorted;
+use slotraft_proto::rdb::{Item, Reader, ValueType, payload};
 use slotraft_tests::tools;
 
+use super::every_type::{Peer, assert_same, words};
 use super::peers::peers;
 use super::*;
 
@@ -19,10 +19,6 @@ const TYPES: [(&str, &str, &str); 8] = [
     ("timed", "HSETEX timed PXAT 9000000000# FIELDS 1 f# #", "HPEXPIRETIME timed FIELDS 1 f101"),
 ];
 
-fn words(line: &str) -> Vec<&str> {
-    line.split(' ').collect()
-}
-
 /// Replaces all data with `size` items of each type.
 fn fill(server: &Server, size: usize) {
     let mut client = server.client();
@@ -36,41 +32,54 @@ fn fill(server: &Server, size: usize) {
     run(&mut client, &words("XREADGROUP GROUP group ada COUNT 2 STREAMS stream >"));
 }
 
-fn restore(client: &mut Client, key: &str, payload: &[u8]) -> Value {
+pub fn restore(client: &mut Client, key: &str, payload: &[u8]) -> Value {
     client.call(&[b"RESTORE", key.as_bytes(), b"0", payload, b"REPLACE"]).unwrap()
-}
-
-fn read(server: &Server, line: &str) -> Value {
-    let mut client = server.client();
-    run(&mut client, &["HELLO", "3"]);
-    match run(&mut client, &words(line)) {
-        ordered @ Value::Array(_) => ordered,
-        other => sorted(other, 1),
-    }
-}
-
-fn check_copies(from: &Server, to: &mut Server, skipped: Option<&str>) {
-    let types = || TYPES.into_iter().filter(|&(key, ..)| Some(key) != skipped);
-    for size in [3, 800] {
-        fill(from, size);
-        for (key, ..) in types() {
-            let payload = ask(from, &["DUMP", key]);
-            assert_eq!(restore(&mut to.client(), key, payload.bytes().unwrap()), Value::ok());
-        }
-        for line in types().map(|(.., line)| line).chain(["XPENDING stream group"]) {
-            assert!(read(to, line) == read(from, line), "{line}, with {size} items");
-        }
-    }
 }
 
 #[test]
 fn every_type_moves_both_ways() {
-    let mut ours = Server::start(&["--appendfsync", "no"]);
-    for program in peers() {
-        let skipped = (Some(&program) == tools::valkey_server().as_ref()).then_some("timed");
-        let mut theirs = Server::start_program(program, &[]);
-        check_copies(&ours, &mut theirs, skipped);
-        check_copies(&theirs, &mut ours, None);
+    for peer in Peer::all() {
+        let ours = Server::start(&["--appendfsync", "no", "--rdb-compatibility", peer.name]);
+        let theirs = Server::start_program(&peer.program, &[]);
+        for (from, to) in [(&ours, &theirs), (&theirs, &ours)] {
+            peer.fill(from);
+            let (mut source, mut target) = (from.client(), to.client());
+            run(&mut target, &["FLUSHALL"]);
+            for key in run(&mut source, &["KEYS", "*"]).items().unwrap() {
+                let payload = run(&mut source, &["DUMP", key.text().unwrap()]);
+                let restored = restore(&mut target, key.text().unwrap(), payload.bytes().unwrap());
+                assert_eq!(restored, Value::ok(), "{key:?} and {}", peer.name);
+            }
+            assert_same(&peer.values(to), &peer.values(from));
+        }
+    }
+}
+
+/// What an import relies on.
+#[test]
+fn a_value_copied_out_of_a_file_is_a_payload() {
+    let ours = Server::start(&["--appendfsync", "no"]);
+    for peer in Peer::all() {
+        let theirs = Server::start_program(&peer.program, &[]);
+        peer.fill(&theirs);
+        ask(&theirs, &["SAVE"]);
+        let expected = peer.values(&theirs);
+        let mut file = fs::File::open(theirs.dir().join("dump.rdb")).unwrap();
+        let (mut reader, mut copy) = (Reader::new(&mut file).unwrap(), vec![]);
+        let mut targets = [ours.client(), theirs.client()];
+        targets.iter_mut().for_each(|target| drop(run(target, &["FLUSHALL"])));
+        while let Some(item) = reader.next_item().unwrap() {
+            let Item::Record(record, source) = item else { continue };
+            if record.db != 0 {
+                source.skip_value(record.value_type).unwrap();
+                continue;
+            }
+            payload::copy(record.value_type, source, &mut copy).unwrap();
+            for target in &mut targets {
+                assert!(restore(target, str::from_utf8(record.key).unwrap(), &copy).is_ok());
+            }
+        }
+        [&ours, &theirs].into_iter().for_each(|it| assert_same(&peer.values(it), &expected));
     }
 }
 
@@ -107,7 +116,7 @@ fn a_damaged_body_is_refused_or_gives_a_sound_value() {
             let sealed = payload::seal(ValueType(damaged[0]), |out| out.raw(&damaged[1..]));
             let before = run(&mut client, &["DUMP", key]);
             if let Some(error) = restore(&mut client, key, sealed.bytes()).error() {
-                assert_eq!(error, "ERR Bad data format");
+                assert!(error.starts_with("ERR Bad data format"), "{error}");
                 // A damaged field deadline may have passed meanwhile.
                 assert!(key == "timed" || run(&mut client, &["DUMP", key]) == before);
                 continue;

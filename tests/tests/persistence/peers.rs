@@ -2,6 +2,8 @@
 
 use slotraft_tests::tools;
 
+use super::every_type::{Peer, assert_same, words};
+use super::payloads::restore;
 use super::*;
 
 pub fn peers() -> impl Iterator<Item = PathBuf> {
@@ -19,13 +21,43 @@ fn assert_opens(server: &mut Server, program: PathBuf, appendonly: &str, expecte
 }
 
 #[test]
-fn redis_and_valkey_open_our_dump() {
+fn every_type_goes_to_each_peer_and_back_in_each_kind_of_file() {
+    for peer in Peer::all() {
+        let mut server = Server::start(&["--rdb-compatibility", peer.name, "--appendfsync", "no"]);
+        let reopen = |server: &mut Server, program: &PathBuf, flags: &[&str]| {
+            let (expected, is_ours) = (peer.everything(server), *program == tools::slotraft());
+            shut_down(server, &["SAVE"]);
+            server.set_program(program);
+            let ours = ["--rdb-compatibility", peer.name];
+            server.set_flags(&[flags, if is_ours { &ours } else { &[] }].concat());
+            server.restart();
+            assert_same(&peer.everything(server), &expected);
+        };
+        peer.fill(&server);
+        // Our commands, and then the peer's, which it writes as an AOF without a snapshot.
+        reopen(&mut server, &peer.program, &["--appendonly", "yes"]);
+        ask(&server, &["CONFIG", "SET", "aof-use-rdb-preamble", "no"]);
+        ask(&server, &["BGREWRITEAOF"]);
+        finish_jobs(&server);
+        reopen(&mut server, &tools::slotraft(), &[]);
+        // Our base file, our snapshot, and the peer's snapshot.
+        reopen(&mut server, &peer.program, &["--appendonly", "yes"]);
+        reopen(&mut server, &tools::slotraft(), &["--appendonly", "no"]);
+        reopen(&mut server, &peer.program, &["--appendonly", "no"]);
+    }
+}
+
+#[test]
+fn by_default_a_snapshot_suits_every_peer_unless_its_data_cannot() {
     let mut server = Server::start(&[]);
-    write_samples(&server, 0);
-    ask(&server, &["SAVE"]);
-    let expected = contents(&server);
-    server.kill();
-    peers().for_each(|peer| assert_opens(&mut server, peer, "no", &expected));
+    for line in ["SADD set b a", "XADD stream 1 a b", "XGROUP CREATE stream group 0", "SAVE"] {
+        ask(&server, &words(line));
+    }
+    for peer in Peer::all() {
+        server.set_program(&peer.program);
+        server.restart();
+        assert_eq!(ask(&server, &["EXISTS", "set", "stream"]), Value::Integer(2));
+    }
 }
 
 #[test]
@@ -60,12 +92,29 @@ fn we_open_the_dump_of_redis() {
 }
 
 #[test]
-fn a_type_that_we_lack_stops_start_up() {
+fn a_type_that_we_lack_is_refused_by_name() {
     let Some(redis) = tools::redis_server() else { return };
-    let mut server = Server::start_program(redis, &[]);
-    ask(&server, &["ARSET", "array", "0", "value"]);
-    shut_down(&mut server, &["SAVE"]);
-    server.set_program(tools::slotraft());
-    let complaint = server.fail_to_start();
-    assert!(complaint.contains("dump.rdb: at offset"), "{complaint}");
+    let ours = Server::start(&[]);
+    for (command, name) in [
+        ("ARSET key 0 value", "an array"),
+        ("VADD key VALUES 2 1 2 element", "the module type 'vectorset'"),
+    ] {
+        let mut server = Server::start_program(&redis, &["--appendonly", "yes"]);
+        ask(&server, &words(command));
+        let payload = ask(&server, &["DUMP", "key"]);
+        let refusal = restore(&mut ours.client(), "key", payload.bytes().unwrap());
+        assert!(refusal.error().unwrap().contains(name), "{refusal:?}");
+
+        shut_down(&mut server, &["SAVE"]);
+        server.set_program(tools::slotraft());
+        let complaint = server.fail_to_start();
+        assert!(
+            complaint.contains(words(command)[0]) && complaint.contains("incr.aof"),
+            "{complaint}"
+        );
+        server.set_flags(&["--appendonly", "no"]);
+        let complaint = server.fail_to_start();
+        let parts = ["dump.rdb: at offset", "the key \"key\"", name];
+        assert!(parts.iter().all(|part| complaint.contains(part)), "{complaint}");
+    }
 }

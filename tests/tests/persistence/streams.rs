@@ -113,6 +113,8 @@ fn the_later_layout_is_written_only_while_a_stream_needs_it() {
     };
     tell(&server, "XADD s 1 name value");
     tell(&server, "XGROUP CREATE s g 0");
+    assert_eq!(versions(), ("REDIS0010".into(), 10));
+    tell(&server, "XGROUP CREATECONSUMER s g ada");
     assert_eq!(versions(), ("REDIS0011".into(), 11));
     tell(&server, "XNACK s g FAIL IDS 1 1 FORCE");
     assert_eq!(versions(), ("REDIS0014".into(), 14));

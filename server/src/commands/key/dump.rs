@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::keyspace::{Db, Event, Expiry};
 use crate::table::Usage;
 use crate::types;
-use crate::value::{Value, ValueRef};
+use crate::value::Value;
 
 const TAKEN: CommandError = CommandError::fixed("BUSYKEY Target key name already exists.");
 const BAD_SEAL: CommandError =
@@ -31,7 +31,8 @@ pub const DUMP: Command = Command::new("dump", dump)
     .args(&[Arg::key("key")]);
 
 fn dump(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let payload = db.get(args.bytes()?).map(|entry| encode(entry.value()));
+    let compatibility = db.config().rdb_compatibility;
+    let payload = db.get(args.bytes()?).map(|entry| entry.value().payload(compatibility));
     Ok(reply.bulk_or_null(payload.as_ref().map(Encoder::bytes)))
 }
 
@@ -109,16 +110,12 @@ pub fn store(
     if value.borrow().is_spent() || deadline.is_some_and(|deadline| db.is_due(deadline)) {
         return deadline::delete(db, key);
     }
-    let payload = db.is_recording().then(|| encode(value.borrow()));
+    let payload = db.is_recording().then(|| value.borrow().payload(db.config().rdb_compatibility));
     db.put(key, value, deadline.map_or(Expiry::Never, Expiry::At), event);
     if let Some(payload) = payload {
         let time = deadline.map_or(0, |deadline| deadline.0).to_string();
         db.log_as(&[b"RESTORE", key, time.as_bytes(), payload.bytes(), b"REPLACE", b"ABSTTL"]);
     }
-}
-
-fn encode(value: ValueRef<'_>) -> Encoder {
-    payload::seal(value.rdb_type(), |out| value.save(out))
 }
 
 /// As in Redis, an empty collection is refused, and bytes after the value are ignored.

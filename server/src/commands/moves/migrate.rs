@@ -214,10 +214,11 @@ impl Job<'_> {
             b"RESTORE"
         };
         let (mut commands, mut watches) = (vec![], Watches::new(self.server.keyspace.clone()));
+        let compatibility = self.server.settings.current().rdb_compatibility;
         let write = |entry: &Entry| {
             let ttl =
                 entry.deadline().map_or(0, |it| it.0.saturating_sub(now().0).max(1)).to_string();
-            let payload = dump(entry);
+            let payload = dump(entry, compatibility);
             let words = [name, entry.key(), ttl.as_bytes(), payload.bytes(), b"REPLACE"];
             request::encode(&mut commands, &words[..4 + usize::from(self.options.replace)]);
         };

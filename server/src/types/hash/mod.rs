@@ -25,7 +25,7 @@ use crate::value::{Kind, Packing, Value};
 use packed::Packed;
 
 pub use large::Hash;
-pub use rdb::{RDB_TYPES, load, save_timed};
+pub use rdb::{RDB_TYPES, load, save_for_valkey, save_timed};
 
 /// A listpack's size must fit in 32 bits, whatever the settings allow.
 const MAX_PACKED_SIZE: usize = 1 << 30;

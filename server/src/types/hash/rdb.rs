@@ -1,4 +1,4 @@
-//! Hashes in RDB files. One without deadlines is always saved in a layout of version 11.
+//! Hashes in RDB files. One without deadlines is always saved in a layout of version 10.
 //!
 //! | Type | Layout |
 //! |---|---|
@@ -19,6 +19,7 @@ use super::packed::{self, Packed};
 use super::{Field, Hash, MAX_PACKED_SIZE, first_deadline};
 use crate::config::Config;
 use crate::table::Table;
+use crate::types::View;
 use crate::value::{Packing, Value};
 
 pub const RDB_TYPES: &[ValueType] = &[
@@ -37,10 +38,10 @@ const BAD_DEADLINE: &str = "a hash field has an invalid deadline";
 
 pub fn save_timed(bytes: &[u8], out: &mut Encoder) {
     let Some(earliest) = first_deadline(bytes) else {
-        return out.string(&Packed::new(Packing::TimedHash, bytes).repacked(Packing::Hash));
+        return out.listpack(&Packed::new(Packing::TimedHash, bytes).repacked(Packing::Hash));
     };
     out.raw(&earliest.0.to_le_bytes());
-    out.string(bytes);
+    out.listpack(bytes);
 }
 
 pub fn save_large(table: &Table, earliest: Option<UnixMillis>, out: &mut Encoder) {
@@ -55,6 +56,15 @@ pub fn save_large(table: &Table, earliest: Option<UnixMillis>, out: &mut Encoder
         field.name.with_bytes(|name| out.string(name));
         field.value.with_bytes(|value| out.string(value));
     }
+}
+
+pub fn save_for_valkey(hash: View<'_, Hash>, out: &mut Encoder) {
+    out.length(hash.len() as u64);
+    hash.for_each(|field| {
+        field.name.with_bytes(|name| out.string(name));
+        field.value.with_bytes(|value| out.string(value));
+        out.raw(&field.deadline.map_or(-1, |deadline| deadline.0).to_le_bytes());
+    });
 }
 
 pub fn load(

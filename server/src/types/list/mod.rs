@@ -125,7 +125,7 @@ impl Large for List {
         out.length(self.nodes().len() as u64);
         for node in self.nodes() {
             out.length(PACKED_LIST_NODE);
-            out.string(&node.to_listpack());
+            out.listpack(&node.to_listpack());
         }
     }
 }

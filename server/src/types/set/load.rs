@@ -7,7 +7,6 @@ use slotraft_proto::rdb::{ReadError, Source, ValueType};
 use super::intset::IntSet;
 use super::{Set, build, build_large, fits_intset, fits_listpack};
 use crate::config::Config;
-use crate::types::View;
 use crate::value::{Packing, Value};
 
 const REPEATED: &str = "repeated member in a set";
@@ -50,17 +49,29 @@ fn load_listpack(source: &mut Source<'_>, config: &Config) -> Result<Value, Read
 }
 
 fn load_members(source: &mut Source<'_>, config: &Config) -> Result<Value, ReadError> {
+    let len = source.length()? as usize;
+    if fits_intset(len, config) || fits_listpack(len, 0, 0, config) {
+        return load_few_members(len, source, config);
+    }
     let (mut set, mut member) = (Set::default(), vec![]);
-    for _ in 0..source.length()? {
+    for _ in 0..len {
         source.string(&mut member)?;
         if !set.add(&member) {
             return Err(source.error(REPEATED));
         }
     }
-    let len = set.table().len();
-    Ok(if fits_intset(len, config) || fits_listpack(len, 0, 0, config) {
-        build(View::Large(&set).iter().collect(), config)
-    } else {
-        Value::Large(Box::new(set))
-    })
+    Ok(Value::Large(Box::new(set)))
+}
+
+/// Keeps their order, which a listpack shows.
+fn load_few_members(
+    len: usize,
+    source: &mut Source<'_>,
+    config: &Config,
+) -> Result<Value, ReadError> {
+    let texts = (0..len).map(|_| source.owned_string()).collect::<Result<Vec<_>, _>>()?;
+    if AHashSet::from_iter(&texts).len() < len {
+        return Err(source.error(REPEATED));
+    }
+    Ok(build(texts.iter().map(|text| Element::of(text)).collect(), config))
 }

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use slotraft_proto::time::UnixMillis;
 
-use super::{Entries, Id, LaterLayout};
+use super::layout::{ActivityLayout, LaterLayout};
+use super::{Entries, Id};
 
 #[derive(Clone, Default)]
 pub struct Group {
@@ -50,6 +51,7 @@ pub struct Consumer {
     /// When it last got any.
     pub active: Option<UnixMillis>,
     pending: BTreeSet<Id>,
+    _layout: ActivityLayout,
 }
 
 impl Pending {
@@ -117,7 +119,8 @@ impl Group {
             return false;
         }
         let (name, pending) = (Arc::<[u8]>::from(name), BTreeSet::new());
-        self.consumers.insert(name.clone(), Consumer { name, seen: now, active: None, pending });
+        let (active, _layout) = (None, ActivityLayout::new());
+        self.consumers.insert(name.clone(), Consumer { name, seen: now, active, pending, _layout });
         true
     }
 

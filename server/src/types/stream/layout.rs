@@ -1,36 +1,47 @@
-//! Knowing whether any stream needs the RDB layout that only Redis 8.8 reads.
+//! Knowing which RDB version the streams need.
 //!
 //! A file states its version before its keys, and a snapshot cannot stop to look at every stream. So
-//! whatever needs that layout is counted for as long as it exists. A value that waits to be freed
+//! whatever needs a later layout is counted for as long as it exists. A value that waits to be freed
 //! still counts, which errs towards the later version.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-static IN_USE: AtomicUsize = AtomicUsize::new(0);
+use slotraft_proto::rdb::Version;
 
-/// Held by each part of a stream that the usual layout has no place for.
-pub struct LaterLayout(());
+static IN_USE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
-impl LaterLayout {
-    pub(super) fn new() -> LaterLayout {
-        IN_USE.fetch_add(1, Relaxed);
-        LaterLayout(())
-    }
+/// Held by each part of a stream that some layout has no place for.
+pub(super) struct Needs<const LAYOUT: usize>(());
 
-    /// Call with every slot locked.
-    pub fn is_in_use() -> bool {
-        IN_USE.load(Relaxed) > 0
-    }
-}
+/// For a consumer, whose time of activity Redis 7.0's layout lacks.
+pub(super) type ActivityLayout = Needs<0>;
+/// For what only Redis 8.8's layout has.
+pub(super) type LaterLayout = Needs<1>;
 
-impl Clone for LaterLayout {
-    fn clone(&self) -> LaterLayout {
-        LaterLayout::new()
+/// Call with every slot locked.
+pub fn needed_version() -> Version {
+    match IN_USE.each_ref().map(|count| count.load(Relaxed)) {
+        [0, 0] => Version::Ten,
+        [_, 0] => Version::Eleven,
+        _ => Version::Fourteen,
     }
 }
 
-impl Drop for LaterLayout {
+impl<const LAYOUT: usize> Needs<LAYOUT> {
+    pub(super) fn new() -> Self {
+        IN_USE[LAYOUT].fetch_add(1, Relaxed);
+        Needs(())
+    }
+}
+
+impl<const LAYOUT: usize> Clone for Needs<LAYOUT> {
+    fn clone(&self) -> Self {
+        Self::new()
+    }
+}
+
+impl<const LAYOUT: usize> Drop for Needs<LAYOUT> {
     fn drop(&mut self) {
-        IN_USE.fetch_sub(1, Relaxed);
+        IN_USE[LAYOUT].fetch_sub(1, Relaxed);
     }
 }

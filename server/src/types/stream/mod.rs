@@ -27,10 +27,10 @@ use crate::value::{Kind, Large, Value};
 pub use entries::{Entries, MAX_SIZE};
 pub use group::{Consumer, Delivery, Group, Pending};
 pub use id::{Id, IdText};
-pub use layout::LaterLayout;
+pub use layout::needed_version;
 pub use node::Entry;
 pub use producers::{Limits, Producers, name_by_content};
-pub use rdb::{RDB_TYPES, load};
+pub use rdb::{RDB_TYPES, load, save_as};
 pub use trim::{References, Threshold, Trim, Trimmed};
 
 pub type Groups = BTreeMap<Box<[u8]>, Group>;
@@ -118,6 +118,6 @@ impl Large for Stream {
     }
 
     fn save(&self, out: &mut Encoder) {
-        rdb::save(self, out);
+        rdb::save_as(rdb::layout(self), self, out);
     }
 }

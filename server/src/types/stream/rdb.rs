@@ -1,7 +1,7 @@
 //! Streams in RDB files: the nodes, the counters, and each group with its pending entries and consumers.
 //!
-//! Redis's later layouts add idempotent producers and released entries. Only a stream that has either
-//! is saved in the latest, since Valkey and older versions of Redis do not read it.
+//! Redis's later layouts add when consumers were active, idempotent producers and released entries. A
+//! stream is saved in the earliest that holds it, so that Valkey and older versions of Redis can read it.
 
 use std::collections::BTreeMap;
 
@@ -26,17 +26,23 @@ const NONE: i64 = -1;
 
 pub(super) fn layout(stream: &Stream) -> ValueType {
     let has_released = stream.groups.values().any(|group| group.released_count() > 0);
-    if has_released || stream.producers.is_some() { WITH_RELEASED } else { USUAL }
+    if has_released || stream.producers.is_some() {
+        WITH_RELEASED
+    } else if stream.groups.values().any(|group| group.consumers().len() > 0) {
+        USUAL
+    } else {
+        WITHOUT_ACTIVITY
+    }
 }
 
-pub(super) fn save(stream: &Stream, out: &mut Encoder) {
-    let (Stream { entries, groups, producers }, layout) = (stream, layout(stream));
+pub fn save_as(layout: ValueType, stream: &Stream, out: &mut Encoder) {
+    let Stream { entries, groups, producers } = stream;
     let mut pack = vec![];
     out.length(entries.nodes.len() as u64);
     for (&base, node) in &entries.nodes {
         node.save(&mut pack);
         out.string(&raw(base));
-        out.string(&pack);
+        out.listpack(&pack);
     }
     out.length(entries.len() as u64);
     for id in [entries.last_id, entries.first_id(), entries.max_deleted] {
@@ -46,7 +52,7 @@ pub(super) fn save(stream: &Stream, out: &mut Encoder) {
     out.length(groups.len() as u64);
     for (name, group) in groups {
         out.string(name);
-        save_group(group, out);
+        save_group(layout, group, out);
         if layout == WITH_RELEASED {
             out.length(group.released_count() as u64);
             group.released().into_iter().for_each(|id| out.raw(&raw(id)));
@@ -75,7 +81,7 @@ fn save_producers(producers: &Producers, out: &mut Encoder) {
     out.length(producers.duplicates);
 }
 
-fn save_group(group: &Group, out: &mut Encoder) {
+fn save_group(layout: ValueType, group: &Group, out: &mut Encoder) {
     save_id(group.last_id, out);
     out.length(group.entries_read.unwrap_or(NONE) as u64);
     out.length(group.pending().len() as u64);
@@ -88,7 +94,9 @@ fn save_group(group: &Group, out: &mut Encoder) {
     for consumer in group.consumers() {
         out.string(consumer.name());
         out.raw(&consumer.seen.0.to_le_bytes());
-        out.raw(&consumer.active.map_or(NONE, |time| time.0).to_le_bytes());
+        if layout != WITHOUT_ACTIVITY {
+            out.raw(&consumer.active.map_or(NONE, |time| time.0).to_le_bytes());
+        }
         out.length(consumer.pending().len() as u64);
         consumer.pending().iter().for_each(|&id| out.raw(&raw(id)));
     }

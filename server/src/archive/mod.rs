@@ -3,6 +3,9 @@
 //! Nothing here changes a file. As in Redis, the last file may end in an unfinished command or
 //! transaction, which is left out with a warning. Any other fault is an error with its file and offset.
 
+mod adopt;
+mod replay;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -10,7 +13,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use slotraft_proto::aof::{Commands, Manifest};
 use slotraft_proto::rdb::{self, Reader};
-use slotraft_proto::request::Request;
+use slotraft_proto::request::{OwnedRequest, Request};
+
+pub(crate) use adopt::adopt;
 
 pub struct Archive {
     /// Opened at once, so that a rewrite by a running server cannot take them away.
@@ -64,7 +69,7 @@ impl Archive {
             if let Some(torn) = torn {
                 bail!("{torn}, and is not the last file");
             } else if index > 0 {
-                let select = slotraft_proto::request::OwnedRequest::new(&["SELECT", "0"]);
+                let select = OwnedRequest::new(&["SELECT", "0"]);
                 take(Piece::Command(select.borrow()), before)?;
             }
             let read = read_file(file, index == 0, &mut |piece, at| take(piece, before + at));
