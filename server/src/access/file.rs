@@ -82,6 +82,9 @@ pub fn explain(BadRule { rule, cause }: BadRule) -> String {
         [b'+' | b'-' | b'~' | b'%' | b'&', ..] => {
             format!("'{}': {cause}", String::from_utf8_lossy(&rule))
         }
+        _ if rule == b"resetdbs" || rule.starts_with(b"db=") => {
+            "limiting a user to some databases is not supported".into()
+        }
         _ => cause.to_string(),
     }
 }

@@ -43,6 +43,8 @@ impl Selector {
             b"resetchannels" => self.channels = Some(vec![]),
             b"allcommands" => self.commands = CommandRules::all(true),
             b"nocommands" => self.commands = CommandRules::all(false),
+            // Valkey writes this for a user who may select any database, as all of ours may.
+            b"alldbs" => {}
             [b'~' | b'%', ..] => self.add_keys(rule)?,
             [b'&', ..] => self.add_channels(&rule[1..])?,
             [sign @ (b'+' | b'-'), name @ ..] => self.commands.apply(name, *sign == b'+')?,

@@ -134,8 +134,6 @@ impl User {
             b"off" => self.enabled = false,
             b"sanitize-payload" => self.sanitizes = true,
             b"skip-sanitize-payload" => self.sanitizes = false,
-            // Valkey writes this for a user who may select any database, as all of ours may.
-            b"alldbs" => {}
             b"nopass" => (self.takes_any_password, self.passwords) = (true, vec![]),
             b"resetpass" => (self.takes_any_password, self.passwords) = (false, vec![]),
             b"clearselectors" => self.selectors.truncate(1),
