@@ -30,7 +30,8 @@ pub fn read(context: Context<'_>, reader: &mut Reader<'_>) -> Result<Option<Stri
     let (mut journal, mut label, mut string) = (Journal::default(), None, vec![]);
     journal.is_loading = true;
     Db::new(context, keyspace.lock_all(), 0, &mut journal).flush_all();
-    let mut libraries = Libraries::default();
+    let (mut libraries, mut run) = (Libraries::default(), Run::default());
+    crate::memory::count_in_steps();
     while let Some(item) = reader.next_item()? {
         let (Record { db, key, deadline, value_type }, source) = match item {
             Item::Record(record, source) => (record, source),
@@ -56,8 +57,12 @@ pub fn read(context: Context<'_>, reader: &mut Reader<'_>) -> Result<Option<Stri
             )));
         }
         let expiry = deadline.map_or(Expiry::Never, Expiry::At);
-        let mut db =
-            Db::new(context, Locks::One(keyspace.lock(Slot::of_key(key))), db, &mut journal);
+        let slot = Slot::of_key(key);
+        let mut data = keyspace.lock(slot);
+        if let Some(expected) = run.note((slot, db)) {
+            data.shelf_mut(db).table.reserve(expected);
+        }
+        let mut db = Db::new(context, Locks::One(data), db, &mut journal);
         db.silence();
         let about_key = |error: ReadError| {
             let key = key[..key.len().min(MAX_SHOWN_KEY)].escape_ascii();
@@ -74,4 +79,19 @@ pub fn read(context: Context<'_>, reader: &mut Reader<'_>) -> Result<Option<Stri
     let _locks = keyspace.lock_all();
     keyspace.replace_libraries(libraries);
     Ok(label)
+}
+
+/// Keys of one table in a row. Our own files have each table's together, and tables are about equal in size.
+#[derive(Default)]
+struct Run {
+    table: Option<(Slot, usize)>,
+    len: usize,
+}
+
+impl Run {
+    /// At the start of a run, returns how many keys it will probably exceed.
+    fn note(&mut self, table: (Slot, usize)) -> Option<usize> {
+        self.len += 1;
+        (self.table.replace(table) != Some(table)).then(|| std::mem::take(&mut self.len) * 7 / 8)
+    }
 }
