@@ -9,6 +9,7 @@ use crate::command::*;
 use crate::table::{Entry, Table};
 
 const INVALID_CURSOR: CommandError = CommandError::fixed("ERR invalid cursor");
+const TOO_COMPLEX: CommandError = CommandError::fixed("ERR pattern too complex");
 const ONLY_FOR_HSCAN: CommandError =
     CommandError::fixed("ERR NOVALUES option can only be used in HSCAN");
 
@@ -24,6 +25,11 @@ pub const COUNT: Arg = Arg::integer("count").after("COUNT").optional();
 pub fn parse(args: &mut Args<'_>) -> Result<u64, CommandError> {
     let text = str::from_utf8(args.bytes()?.trim_ascii_start()).ok();
     text.and_then(|text| text.parse().ok()).ok_or(INVALID_CURSOR)
+}
+
+/// Refuses a pattern that would take too long to match.
+pub fn pattern(text: &[u8]) -> Result<&[u8], CommandError> {
+    if glob::is_too_complex(text) { Err(TOO_COMPLEX) } else { Ok(text) }
 }
 
 pub struct Options<'a> {
@@ -48,7 +54,7 @@ impl<'a> Options<'a> {
                 let count = usize::try_from(args.integer()?).ok().filter(|&count| count > 0);
                 options.count = count.ok_or(CommandError::SYNTAX)?;
             } else if args.keyword("MATCH") {
-                options.pattern = Some(args.bytes()?);
+                options.pattern = Some(pattern(args.bytes()?)?);
             } else if !take_own(&mut args)? {
                 let is_known = args.keyword("NOVALUES");
                 return Err(if is_known { ONLY_FOR_HSCAN } else { CommandError::SYNTAX });

@@ -24,7 +24,7 @@ pub const KEYS: Command = Command::new("keys", keys)
     .args(&[Arg::new("pattern", ArgKind::Pattern)]);
 
 fn keys(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
-    let pattern = args.bytes()?;
+    let pattern = cursor::pattern(args.bytes()?)?;
     Ok(reply.array(|items| {
         db.for_each(|entry| {
             if glob::matches(pattern, entry.key()) {

@@ -49,6 +49,8 @@ fn subscribe<'a>(
     Box::pin(async move {
         if kind == Kind::Shard && !client.may_wait {
             return Err(IN_TRANSACTION);
+        } else if kind == Kind::Pattern {
+            args.clone().try_for_each(|name| crate::commands::cursor::pattern(name).map(drop))?;
         }
         client.listens = true;
         let (hub, handle) = (client.hub(), &client.handle);
