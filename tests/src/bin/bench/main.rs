@@ -11,6 +11,7 @@ mod moves;
 mod nothing;
 mod scale;
 mod servers;
+mod soak;
 mod steady;
 
 use std::time::Duration;
@@ -73,6 +74,8 @@ enum Part {
     Messages,
     /// Atomic slot moves: many small keys, and one huge one
     Moves(moves::Sizes),
+    /// An hour of gentle mixed load, under which memory, disk use and descriptors must stay flat
+    Soak(soak::Plan),
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -105,6 +108,7 @@ fn main() -> Result<()> {
         Some(Part::Compact) => compact::measure()?,
         Some(Part::Families { ref only }) => families::measure(&options, only)?,
         Some(Part::Messages) => messages::measure(&options)?,
+        Some(Part::Soak(plan)) => soak::measure(plan)?,
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
             let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }
