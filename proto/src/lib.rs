@@ -4,6 +4,7 @@ pub mod aof;
 pub mod double;
 pub mod geo;
 pub mod glob;
+pub mod growth;
 pub mod hyperloglog;
 pub mod listpack;
 pub mod long_double;

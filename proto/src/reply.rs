@@ -3,8 +3,11 @@
 //! Writing consumes the [`Reply`] and yields [`Replied`], so a handler answers exactly once.
 //! Aggregates count their own elements, so a header can never disagree with what follows it.
 
-use crate::double;
 use crate::listpack::Element;
+use crate::{double, growth};
+
+/// More than a string's header and its line end take.
+const BULK_FRAME: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -291,6 +294,10 @@ pub(crate) fn write_header(out: &mut Vec<u8>, kind: u8, number: usize) {
 
 #[inline]
 pub(crate) fn write_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+    let size = bytes.len() + BULK_FRAME;
+    if out.capacity() - out.len() < size && !growth::make_room(out, size) {
+        return;
+    }
     // Room for the framing too, or the last two bytes would double a buffer that a large value fills.
     out.reserve(bytes.len() + 32);
     write_header(out, b'$', bytes.len());

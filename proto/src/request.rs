@@ -203,6 +203,11 @@ impl Parser {
         self.found.len()
     }
 
+    /// About how much it has allocated.
+    pub fn memory(&self) -> usize {
+        self.spans.capacity() * size_of::<Span>() + self.inline.capacity()
+    }
+
     /// One of them. `input` must be what was parsed.
     #[inline]
     pub fn request<'a>(&'a self, index: usize, input: &'a [u8]) -> Request<'a> {

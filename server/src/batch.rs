@@ -161,6 +161,11 @@ impl Batch {
         self.keys.iter().map(move |&key| (key, db))
     }
 
+    /// Many short arguments take several times their own size.
+    pub fn memory(&self) -> usize {
+        self.parser.memory() + self.keys.capacity() * size_of::<Location>()
+    }
+
     #[inline]
     pub fn count(&self) -> usize {
         self.plans.len()

@@ -17,7 +17,8 @@ use tokio::sync::oneshot;
 
 use crate::batch::OwnedCall;
 use crate::client::{Client, Handle};
-use crate::command::{CommandError, Handler};
+use crate::command::{CommandError, Flag, Handler};
+use crate::connection::{REPLY_TOO_LARGE, bound_replies};
 use crate::keyspace::{Context, Db, Journal};
 use crate::value::Kind;
 
@@ -139,7 +140,12 @@ fn attempt(
     let Handler::Data(handler) = call.command.handler else {
         unreachable!("only a data handler can wait")
     };
-    let outcome = handler(db, call.args(), Reply::new(&mut reply, waiter.client.protocol()));
+    // A write gives each element out once. A read may name its stream any number of times.
+    let bound = (!call.command.has(Flag::Write)).then(|| bound_replies(&reply));
+    let mut outcome = handler(db, call.args(), Reply::new(&mut reply, waiter.client.protocol()));
+    if bound.is_some_and(|bound| bound.is_exceeded()) {
+        outcome = Err(REPLY_TOO_LARGE);
+    }
     db.finish_and_answer(call.request.encoded(), |db, offset| {
         match (db.take_wait(), answer.take()) {
             (Some(Wait { retry_at: None, .. }), sender) => *answer = sender,

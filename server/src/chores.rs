@@ -17,6 +17,7 @@ const GROUP_INTERVAL: Duration = Duration::from_millis(10);
 const TURNS_PER_INSPECTION: u64 = 10;
 
 pub fn start(server: &Arc<Server>) -> io::Result<()> {
+    crate::memory::measure_ceiling();
     let group = server.settings.current().is_in_group().then_some(("sentinel", watch_group as _));
     let always: [(_, fn(&Server)); 2] = [("expiry", expire), ("limits", enforce_limits)];
     for (name, chore) in always.into_iter().chain(group) {
@@ -50,6 +51,9 @@ fn enforce_limits(server: &Server) {
         wait_while_paused(server);
         server.follow_shared();
         let config = server.settings.current();
+        if turn % TURNS_PER_INSPECTION == 0 {
+            crate::memory::measure_ceiling();
+        }
         if turn % TURNS_PER_INSPECTION == 0 || config.client_memory_limit() > 0 {
             server.clients.inspect(&config, server.pause.current().is_some());
         }

@@ -112,7 +112,8 @@ fn a_claimed_length_allocates_nothing() {
 
 #[test]
 fn the_limits_on_input_follow_their_settings() {
-    for server in both(&[]) {
+    let farewells = ["-ERR the request exceeds client-query-buffer-limit\\r\\n", ""];
+    for (server, farewell) in both(&[]).into_iter().zip(farewells) {
         let (mut client, value) = (server.client(), vec![b'v'; 1 << 20]);
         assert!(client.call(&["CONFIG", "SET", "proto-max-bulk-len", "1mb"]).unwrap().is_ok());
         assert!(client.call(&[b"SET", &b"k"[..], &value]).unwrap().is_ok());
@@ -126,7 +127,7 @@ fn the_limits_on_input_follow_their_settings() {
         let request = encode(&[b"DEL", &value[..], &value, &value, &value]);
         // The server may hang up before all of it is written.
         let _ = hoarder.write_all(&request[..request.len() - 1]);
-        assert_eq!(read_until_closed(hoarder), "");
+        assert_eq!(read_until_closed(hoarder), farewell);
         assert_eq!(client.call(&["EXISTS", "k"]).unwrap(), Value::Integer(1));
     }
 }

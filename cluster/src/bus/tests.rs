@@ -127,3 +127,18 @@ async fn silent_callers_are_bounded_and_keep_no_peer_out() {
         tokio::time::timeout(std::time::Duration::from_secs(30), silent[0].read_u8()).await;
     assert_eq!(closed.unwrap().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }
+
+#[tokio::test]
+async fn a_frame_that_claims_too_much_is_refused_before_it_arrives() {
+    let (guard, (listener, address)) = (guard("a", ""), listen().await);
+    let accepted = async {
+        let (stream, peer) = listener.accept().await.unwrap();
+        Connection::accept(&guard, stream, peer, |_| Ok(())).await.unwrap().0
+    };
+    let (caller, mut callee) =
+        tokio::join!(Connection::dial(&guard, &address, Hello::Stranger), accepted);
+    let (mut caller, size) = (caller.unwrap(), crate::codec::MAX_SIZE as u32 + 1);
+    caller.writer.write_all(&[&size.to_be_bytes()[..], &[0; 8]].concat()).await.unwrap();
+    let error = callee.reader.receive::<u8>().await.unwrap_err();
+    assert_eq!(error.to_string(), "oversized message");
+}

@@ -17,6 +17,9 @@ use crate::pubsub::Kind;
 use crate::tracking::Tracking;
 use crate::transport::{Arrival, Endpoint};
 
+/// Roughly what it takes to remember a queued command, a watched key or a subscription.
+const RECORD_SIZE: usize = 160;
+
 pub struct Handle {
     pub id: u64,
     pub peer: Endpoint,
@@ -172,8 +175,11 @@ impl Handle {
     }
 
     pub fn memory(&self) -> usize {
-        let queued = self.profile.lock().queued.map_or(0, |(_, size)| size);
-        self.traffic.buffers.load(Relaxed) + self.mailbox.size() + queued
+        let Profile { queued, watched, .. } = *self.profile.lock();
+        let (calls, queued) = queued.unwrap_or_default();
+        let subscribed: usize = Kind::ALL.map(|kind| self.subscription_count(kind)).iter().sum();
+        let records = (calls + watched + subscribed) * RECORD_SIZE;
+        self.traffic.buffers.load(Relaxed) + self.mailbox.size() + queued + records
     }
 
     /// How long it has neither sent nor read anything, counted from when someone first asked.

@@ -35,7 +35,7 @@ pub enum Closed {
     Idle,
     #[error("it reads too slowly for its output limit")]
     Overflow,
-    #[error("clients hold more than `maxmemory-clients`")]
+    #[error("clients hold too much memory (see `maxmemory-clients`)")]
     Evicted,
     /// It still gets the replies that it is owed.
     #[error("its primary has become a replica")]
@@ -101,6 +101,9 @@ impl Mailbox {
         write(bytes);
         if bytes.len() > self.limit {
             (state.mail, state.closed) = (Mail::default(), Some(Closed::Overflow));
+        } else if bytes.len() > KEPT_CAPACITY && !crate::memory::has_room_for_buffer(0) {
+            // One message to many subscribers can use all memory up before anyone else could look.
+            (state.mail, state.closed) = (Mail::default(), Some(Closed::Evicted));
         }
         self.announce(&state);
         state.mail.bytes.len()

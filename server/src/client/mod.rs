@@ -1,6 +1,7 @@
 //! What the server remembers about connections. A [`Client`] belongs to its connection's task, and its
 //! [`Handle`] is the part that other connections may see and reach.
 
+mod budget;
 mod handle;
 mod mailbox;
 mod pause;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::budget::Budget;
 use super::{Closed, Handle};
 use crate::config::{ClientClass, Config};
 use crate::transport::Arrival;
@@ -14,6 +15,7 @@ use crate::transport::Arrival;
 pub struct Registry {
     clients: Mutex<BTreeMap<u64, Arc<Handle>>>,
     last_id: AtomicU64,
+    pub(super) budget: Budget,
 }
 
 impl Registry {
@@ -69,21 +71,6 @@ impl Registry {
                 self.disconnect(&handle, reason);
             }
         }
-        if let limit @ 1.. = config.client_memory_limit() {
-            self.evict_largest(limit);
-        }
-    }
-
-    fn evict_largest(&self, limit: usize) {
-        let mut sized = Vec::from_iter(self.all().into_iter().map(|it| (it.memory(), it)));
-        let mut total: usize = sized.iter().map(|(size, _)| size).sum();
-        sized.retain(|(_, it)| it.class() != ClientClass::Replica && !it.profile.lock().no_evict);
-        sized.sort_unstable_by_key(|&(size, _)| size);
-        while total > limit
-            && let Some((size, handle)) = sized.pop()
-        {
-            self.disconnect(&handle, Closed::Evicted);
-            total -= size;
-        }
+        self.keep_to_budget(config);
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct Round<'a> {
     /// Whether the lease was valid after the requests had been read.
     pub leased: bool,
     pub now: UnixMillis,
+    /// The process may be close to what the system allows it.
+    pub is_near_ceiling: bool,
     pub journal: &'a mut Journal,
     /// The offset that the round's replies wait for.
     pub depends_on: Offset,

@@ -15,6 +15,8 @@ mod script;
 mod waiting;
 mod wire;
 
+pub use room::{REPLY_TOO_LARGE, bound_replies};
+
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
@@ -38,6 +40,8 @@ use wire::Wire;
 /// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
 /// `client-query-buffer-limit`, because many clients send a whole pipeline before they read any reply.
 const MAX_UNSENT: usize = 64 << 20;
+/// A worker with more connections than this lets none keep large buffers while it is idle.
+const CROWD: usize = 256;
 const FEW_KEYS: usize = 8;
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
 
@@ -93,7 +97,14 @@ impl Connection {
         self.client.handle.mailbox.attach(&waker);
         self.journal.posts.author = self.client.handle.id;
         while !self.client.closing && !self.wire.input_ended {
-            self.receive().await?;
+            match self.receive().await {
+                // All before the request that is too large has been answered, so it can be too.
+                Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                    self.wire.consume(self.wire.unconsumed().len());
+                    self.refuse_input(error);
+                }
+                received => received?,
+            }
             self.refresh_config();
             while !self.client.closing && !self.wire.unconsumed().is_empty() {
                 let size = self.fill_batch();
@@ -124,11 +135,14 @@ impl Connection {
     /// Sends replies as they are released, and mail as it comes, until more input has come.
     async fn receive(&mut self) -> io::Result<()> {
         let (wire, mailbox) = (&mut self.wire, &self.client.handle.mailbox);
+        let is_crowded = self.worker.load() > CROWD;
         loop {
             wire.collect_mail()?;
             wire.takes_mail = false;
             let has_read = poll_fn(|context| {
-                let _ = wire.poll_flush(context)?;
+                if wire.poll_flush(context)?.is_ready() && is_crowded {
+                    wire.shed_buffers();
+                }
                 let read = wire.poll_read(context, self.config.0.client_query_buffer_limit)?;
                 match read.is_ready() || mailbox.has_news() {
                     true => Poll::Ready(io::Result::Ok(read.is_ready())),
@@ -148,16 +162,16 @@ impl Connection {
     fn fill_batch(&mut self) -> usize {
         self.batch.set_unauthenticated(self.client.must_log_in());
         let filled = self.batch.fill(self.wire.unconsumed());
+        self.wire.parsed_size = self.batch.memory();
         filled.unwrap_or_else(|error| {
-            round::fail(
-                &mut self.client,
-                None,
-                &CommandError::general(error),
-                &mut self.wire.output,
-            );
-            self.client.closing = true;
+            self.refuse_input(error);
             0
         })
+    }
+
+    fn refuse_input(&mut self, cause: impl std::fmt::Display) {
+        round::fail(&mut self.client, None, &CommandError::general(cause), &mut self.wire.output);
+        self.client.closing = true;
     }
 
     /// A few keys have too few cache misses to overlap with each other. They are pooled with those of the

@@ -1,14 +1,38 @@
 //! What `maxmemory` means for one command: keys are evicted before it runs, and it is refused if it could
-//! take more memory and there is none.
+//! take more memory and there is none. Without `maxmemory`, the system's own limit refuses it, and that
+//! also bounds replies.
 
 use std::time::Instant;
+
+use slotraft_proto::growth::Bound;
 
 use super::dispatch::{Round, Stop};
 use crate::batch::Call;
 use crate::client::Client;
 use crate::command::{CommandError, Flag};
+use crate::config::Config;
 use crate::keyspace::{self, Mode, Room};
+use crate::memory;
 use crate::transaction::Transaction;
+
+/// A write's data is in the keyspace, in its effects and in the log at once.
+const COPIES: usize = 3;
+/// The most unsent replies that a connection can have, however much memory there is.
+const MAX_REPLIES: usize = 4 << 30;
+
+pub const REPLY_TOO_LARGE: CommandError =
+    CommandError::fixed("ERR the reply exceeds 4 GB or the memory that is left");
+
+#[inline]
+pub fn bound_replies(buffer: &Vec<u8>) -> Bound {
+    Bound::new(buffer, |capacity| capacity <= MAX_REPLIES && memory::has_room_for_buffer(capacity))
+}
+
+/// Whether requests of this size could take the process past its ceiling.
+#[inline]
+pub(super) fn is_near_ceiling(config: &Config, size: usize) -> bool {
+    config.maxmemory == 0 && !memory::has_room_for_data(size * COPIES)
+}
 
 impl Round<'_> {
     /// Evicts for requests of this size, and returns whether memory is full all the same. Call it with no
@@ -30,6 +54,7 @@ impl Round<'_> {
         transaction: &Transaction,
     ) -> Result<Result<(), CommandError>, Stop> {
         let grows = || transaction.calls.iter().any(|call| call.command.has(Flag::DenyOom));
+        self.is_near_ceiling |= is_near_ceiling(self.config, transaction.size);
         let is_refused =
             self.is_short_of_memory() && grows() && self.make_room(transaction.size)?;
         Ok(if is_refused { Err(CommandError::OUT_OF_MEMORY) } else { Ok(()) })
@@ -37,7 +62,8 @@ impl Round<'_> {
 
     #[inline(always)]
     fn is_short_of_memory(&self) -> bool {
-        self.config.maxmemory != 0 && !self.server.keyspace.eviction.has_room(self.config)
+        self.is_near_ceiling
+            || (self.config.maxmemory != 0 && !self.server.keyspace.eviction.has_room(self.config))
     }
 
     #[cold]
@@ -66,7 +92,9 @@ impl Round<'_> {
 
     #[cold]
     fn make_room(&mut self, size: usize) -> Result<bool, Stop> {
-        if !self.leased || self.server.pause.current().is_some() {
+        if self.config.maxmemory == 0 {
+            return Ok(is_near_ceiling(self.config, size));
+        } else if !self.leased || self.server.pause.current().is_some() {
             return Ok(false);
         }
         let (context, end) =

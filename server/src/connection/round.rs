@@ -6,11 +6,13 @@ use slotraft_cluster::Offset;
 use slotraft_proto::reply::Reply;
 
 use super::dispatch::{Round, Stop};
+use super::room::{REPLY_TOO_LARGE, bound_replies, is_near_ceiling};
+use super::screen::may_write;
 use super::wire::Wire;
 use super::{Connection, MAX_UNSENT, exec};
 use crate::batch::Call;
 use crate::client::{Client, Commit};
-use crate::command::{Command, CommandError};
+use crate::command::{Command, CommandError, Handler};
 use crate::config::Config;
 use crate::diagnostics::Source;
 use crate::keyspace::now;
@@ -41,7 +43,9 @@ impl Connection {
     /// Runs the batch from `next` on, until it ends or a command cannot be answered at once.
     pub(super) fn run_round(&mut self, next: &mut usize) -> Option<Halt> {
         self.client.refresh_login();
-        if *next == self.batch.count() || self.client.closing {
+        if self.server.clients.must_wait(&self.config.0) {
+            return Some(Halt::Stopped(Stop::Contended));
+        } else if *next == self.batch.count() || self.client.closing {
             return None;
         } else if let Some(offset) =
             self.wire.tenure.congestion().filter(|_| !self.wire.tenure.is_over())
@@ -62,13 +66,14 @@ impl Connection {
             leased,
             tenure,
             now: now(),
+            is_near_ceiling: is_near_ceiling(config, input.len()),
             journal,
             depends_on,
             appended: false,
         };
         let mut watch = Stopwatch { since: Instant::now(), unnoted: 0 };
         let allows_runs = server.diagnostics.allows_runs(config) && self.resumed.is_none();
-        let mut halt = None;
+        let (mut halt, bound) = (None, bound_replies(output));
         while *next < self.batch.count() && !client.closing {
             let mark = output.len();
             let call = match &self.resumed {
@@ -77,7 +82,11 @@ impl Connection {
             };
             let outcome = match call {
                 Ok(call) => {
-                    let outcome = round.run(client, &call, output);
+                    let mut outcome = round.run(client, &call, output);
+                    if bound.is_exceeded() {
+                        bound.discard(output, mark);
+                        outcome = refuse_reply(client, call.command);
+                    }
                     if outcome.is_ok()
                         && self.batch.is_repeated(*next)
                         && allows_runs
@@ -88,6 +97,7 @@ impl Connection {
                         continue;
                     }
                     watch.note(client, &call, &outcome, self.resumed.is_some(), config);
+                    round.is_near_ceiling = is_near_ceiling(config, input.len());
                     outcome
                 }
                 Err(error) => Err(Stop::Failed(error.clone())),
@@ -127,6 +137,7 @@ impl Connection {
         journal.tally.bytes_out += (output.len() - start) as u64;
         self.count_commands(*next - first);
         self.wire.hold(start, depends_on);
+        self.wire.show_buffers();
         if appended {
             self.worker.lobby.appended();
         }
@@ -166,6 +177,17 @@ impl Stopwatch {
             self.since = client.note_ran(call, count, self.since, config);
         }
     }
+}
+
+/// An error would say that the command has changed nothing. If it may have, the connection is closed instead.
+#[cold]
+fn refuse_reply(client: &mut Client, command: &Command) -> Result<(), Stop> {
+    if !may_write(command) && !matches!(command.handler, Handler::Exec) {
+        return Err(REPLY_TOO_LARGE.into());
+    }
+    tracing::warn!("Closing the client at {}: {REPLY_TOO_LARGE}", client.handle.peer);
+    client.closing = true;
+    Ok(())
 }
 
 /// Answers a command, which may be unknown, with an error.

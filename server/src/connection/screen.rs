@@ -26,7 +26,7 @@ const MAY_WRITE: [&str; 6] = ["eval", "evalsha", "fcall", "publish", "spublish",
 const MONITORING: CommandError =
     CommandError::fixed("ERR Replica can't interact with the keyspace");
 
-fn may_write(command: &Command) -> bool {
+pub(super) fn may_write(command: &Command) -> bool {
     command.has(Flag::Write) || MAY_WRITE.contains(&command.name)
 }
 

@@ -8,8 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use slotraft_cluster::{Deposed, Lobby, Offset, Tenure};
+use slotraft_proto::growth;
 
 use crate::client::{Client, Closed, Commit, Handle, Mail};
+use crate::memory;
 use crate::server::Server;
 use crate::transport::Socket;
 
@@ -35,6 +37,8 @@ pub(super) struct Wire {
     pub input_ended: bool,
     /// Since the statistics last took it.
     pub bytes_read: u64,
+    /// What the parsed requests take beside `input`.
+    pub parsed_size: usize,
 
     /// Replies. Those before `sent` are out.
     pub output: Vec<u8>,
@@ -62,6 +66,7 @@ impl Wire {
             consumed,
             input_ended: false,
             bytes_read: 0,
+            parsed_size: 0,
             output,
             sent,
             holds,
@@ -172,12 +177,15 @@ impl Wire {
         let unconsumed = self.unconsumed().len();
         if unconsumed > limit || (unconsumed > STRANGER_INPUT && self.handle.identity.is_stranger())
         {
-            tracing::warn!("Closing a client that has exceeded client-query-buffer-limit");
-            metrics::counter!("slotraft_query_limit_disconnections_total").increment(1);
-            return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
+            return Poll::Ready(Err(too_much_input("client-query-buffer-limit")));
         }
         if self.input.capacity() - self.input.len() < READ_SIZE / 2 {
-            self.input.reserve(READ_SIZE);
+            if self.input.len() < KEPT_CAPACITY / 2 {
+                self.input.reserve(READ_SIZE);
+            } else if !growth::grow(&mut self.input, READ_SIZE, memory::has_room_for_buffer) {
+                return Poll::Ready(Err(too_much_input("the memory that is left")));
+            }
+            self.show_buffers();
         }
         let size = ready!(self.socket.poll_read(context, &mut self.input))?;
         self.input_ended = size == 0;
@@ -185,6 +193,23 @@ impl Wire {
         let read = &self.handle.traffic.read;
         read.store(read.load(Relaxed) + size as u64, Relaxed);
         Poll::Ready(Ok(()))
+    }
+
+    /// Tells the clients' budget what this one holds.
+    #[inline]
+    pub fn show_buffers(&self) {
+        let size = self.input.capacity() + self.output.capacity() + self.parsed_size;
+        self.handle.traffic.buffers.store(size, Relaxed);
+    }
+
+    /// Gives back the buffers that are empty, and larger than most requests and replies need.
+    pub fn shed_buffers(&mut self) {
+        for buffer in [&mut self.input, &mut self.output] {
+            if buffer.is_empty() && buffer.capacity() > READ_SIZE {
+                *buffer = Vec::new();
+            }
+        }
+        self.show_buffers();
     }
 
     /// Sends what may be sent, and is ready when all is out. It fails if the node has lost its office
@@ -196,7 +221,7 @@ impl Wire {
         let (traffic, unsent) = (&self.handle.traffic, self.unsent());
         traffic.unsent.store(unsent, Relaxed);
         traffic.unconsumed.store(self.unconsumed().len(), Relaxed);
-        traffic.buffers.store(self.input.capacity() + self.output.capacity(), Relaxed);
+        self.show_buffers();
         if unsent >= STRANGER_OUTPUT && self.handle.identity.is_stranger() {
             return Poll::Ready(Err(self.close(Closed::Overflow)));
         } else if unsent >= SIZEABLE_BACKLOG {
@@ -244,6 +269,19 @@ impl Wire {
         })
         .await
     }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        (self.input, self.output, self.parsed_size) = (vec![], vec![], 0);
+        self.show_buffers();
+    }
+}
+
+fn too_much_input(limit: &str) -> io::Error {
+    tracing::warn!("Closing a client whose requests exceed {limit}");
+    metrics::counter!("slotraft_query_limit_disconnections_total").increment(1);
+    io::Error::new(io::ErrorKind::QuotaExceeded, format!("the request exceeds {limit}"))
 }
 
 fn deposed(_: Deposed) -> io::Error {

@@ -2,15 +2,41 @@
 
 use super::db::Found;
 use super::events::Edited;
-use super::{Db, Event};
+use super::{Db, Event, Mode};
 use crate::command::CommandError;
 use crate::table::{Entry, Place};
-use crate::value::Value;
+use crate::value::{Value, ValueRef};
 
 /// An edited string stays packed, and is copied by each edit, up to this size.
 const MAX_PACKED_EDIT: usize = 128;
 
+/// Less than this always fits in the room that writes leave below the ceiling.
+const SMALL_GROWTH: usize = 1 << 20;
+
 impl Db<'_> {
+    /// For a command that takes far more memory than its request does. Replay is never refused.
+    pub fn check_room(&self, size: usize) -> Result<(), CommandError> {
+        let is_limited = size > SMALL_GROWTH && !matches!(self.mode(), Mode::Replay);
+        let fits = !is_limited || crate::memory::has_room_for_data(size);
+        if fits { Ok(()) } else { Err(CommandError::OUT_OF_MEMORY) }
+    }
+
+    /// The same before a string is padded to `len`.
+    #[inline]
+    pub fn check_room_to_pad(&mut self, key: &[u8], len: usize) -> Result<(), CommandError> {
+        if len <= SMALL_GROWTH {
+            return Ok(());
+        }
+        match self.peek(key).map(Entry::value) {
+            Some(ValueRef::String(bytes)) => {
+                let missing = len.saturating_sub(bytes.len());
+                self.check_room(missing)
+            }
+            Some(_) => Ok(()),
+            None => self.check_room(len),
+        }
+    }
+
     /// Changes a string in place, starting from an empty one if the key is missing.
     pub fn edit_string<T>(
         &mut self,

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod ceiling;
 mod estimate;
 mod figures;
 
@@ -16,6 +17,9 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use tikv_jemallocator::Jemalloc;
 
+pub use ceiling::{
+    ceiling, has_room_for_buffer, has_room_for_data, measure_ceiling, most_with_buffers,
+};
 pub use estimate::{extrapolate, of_vec, size_class};
 pub use figures::{Excess, Figures, allocator_name, system_total};
 
@@ -74,6 +78,11 @@ pub fn settle() {
     let used = TOTALS.used.fetch_add(bytes, Relaxed) + bytes;
     if used > TOTALS.peak.load(Relaxed) {
         TOTALS.peak.fetch_max(used, Relaxed);
+    }
+    if bytes < 0 {
+        ceiling::note_freed(bytes.unsigned_abs())
+    } else {
+        ceiling::make_way(0)
     }
     if for_snapshot {
         TOTALS.snapshot.fetch_add(bytes, Relaxed);
@@ -154,8 +163,16 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn realloc(&self, address: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // The old block and the new are both resident while it is copied, and the old one afterwards too.
+        let is_large = layout.size() > STEP;
+        if is_large {
+            ceiling::make_way(size);
+        }
         // SAFETY: as above.
         let moved = unsafe { Jemalloc.realloc(address, layout, size) };
+        if is_large && moved != address {
+            ceiling::note_freed(layout.size());
+        }
         counted(moved, charge(size) - charge(layout.size()))
     }
 

@@ -40,6 +40,7 @@ fn setbit(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
         b"1" => true,
         _ => return Err(BAD_BIT),
     };
+    db.check_room_to_pad(key, offset / 8 + 1)?;
     let old = db.update_string(key, Event::SetBit, |bytes| {
         let grew = pad(bytes, offset / 8 + 1);
         let byte = &mut bytes[offset / 8];

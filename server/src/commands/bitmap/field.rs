@@ -57,6 +57,7 @@ fn key_uses(mut args: Args<'_>) -> &'static [KeyUse] {
 fn bitfield(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     let (key, steps) = (args.bytes()?, Steps::new(db, args));
     let Some(len) = steps.clone().written_len()? else { return read(db, key, steps, reply) };
+    db.check_room_to_pad(key, len)?;
     let mut wrote = false;
     let (replied, changed) = db.update_string(key, Event::Unnamed, |bytes| {
         let mut changed = pad(bytes, len);

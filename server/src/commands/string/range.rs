@@ -98,6 +98,7 @@ fn setrange(db: &mut Db<'_>, mut args: Args<'_>, reply: Reply<'_>) -> Outcome {
     }
     let end = checked_end(db, offset, patch)?;
     let len = len.max(end);
+    db.check_room_to_pad(key, len)?;
     db.edit_string(key, Event::SetRange, |value| {
         pad(value, len);
         value[offset..end].copy_from_slice(patch);

@@ -13,6 +13,7 @@ use crate::batch::{Batch, Call};
 use crate::client::Client;
 use crate::command::{CommandError, Flag, Handler, Outcome, Reply, WaitingHandler};
 use crate::connection::guard::lets_script_in;
+use crate::connection::{REPLY_TOO_LARGE, bound_replies};
 use crate::diagnostics::Source;
 use crate::keyspace::Db;
 use crate::scripting::{BadCall, Host, NOT_FROM_SCRIPT, ScriptFlag, Supervisor};
@@ -291,7 +292,11 @@ impl Host for Caller<'_, '_> {
         self.reply.clear();
         self.run.client.protocol = protocol;
         let outcome = match resolve(self.batch, request) {
-            Ok(call) => self.run.execute(&call, self.reply),
+            Ok(call) => {
+                let bound = bound_replies(self.reply);
+                let outcome = self.run.execute(&call, self.reply);
+                if bound.is_exceeded() { outcome.and(Err(REPLY_TOO_LARGE.into())) } else { outcome }
+            }
             Err(BadCall::Unknown) => Err(UNKNOWN.into()),
             Err(BadCall::Arity) => Err(ARITY.into()),
         };

@@ -26,6 +26,10 @@ use crate::value::{Kind, ValueRef};
 use pattern::Pattern;
 use query::Query;
 
+/// A short request could otherwise ask for elements times `GET`s without end.
+const MAX_FURTHER_GETS: usize = 100_000_000;
+const TOO_MANY_GETS: CommandError =
+    CommandError::fixed("ERR SORT would look up more than 100 million values");
 const NOT_NUMBERS: CommandError =
     CommandError::fixed("ERR One or more scores can't be converted into double");
 
@@ -83,12 +87,22 @@ fn sort(db: &mut Db<'_>, args: Args<'_>, reply: Reply<'_>) -> Outcome {
         elements = in_order(db, elements, &query)?;
     }
     let gets = if query.gets.is_empty() { &[Pattern::Element] } else { &query.gets[..] };
+    if elements.len().saturating_mul(gets.len() - 1) > MAX_FURTHER_GETS {
+        return Err(TOO_MANY_GETS);
+    }
     let wanted = elements.iter().flat_map(|element| gets.iter().map(move |get| (get, element)));
-    let results = wanted.map(|(get, element)| get.look_up(db, element));
     let Some(destination) = query.store.and_then(|at| args.request().arg(at)) else {
+        let results = wanted.map(|(get, element)| get.look_up(db, element));
         return Ok(reply.array(|items| results.for_each(|it| _ = items.item().bulk_or_null(it))));
     };
-    let results = Vec::from_iter(results.map(Option::unwrap_or_default));
+    let (mut results, mut size) = (vec![], 0);
+    for (get, element) in wanted {
+        let result = get.look_up(db, element).unwrap_or_default();
+        size += result.len();
+        // The list, its payload and the log each take as much again.
+        db.check_room(3 * size)?;
+        results.push(result);
+    }
     check_sizes(results.iter().map(Vec::as_slice))?;
     let mut stored = List::empty();
     Edit::<List>::new(&mut stored, db.config())

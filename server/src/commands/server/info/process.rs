@@ -18,6 +18,7 @@ pub(super) fn memory(server: &Server, report: &mut Report) {
         ("used_memory_rss", figures.resident),
         ("used_memory_peak", Some(figures.peak)),
         ("total_system_memory", memory::system_total()),
+        ("slotraft_memory_ceiling", Some(memory::ceiling()).filter(|&it| it < usize::MAX)),
         ("maxmemory", Some(config.maxmemory)),
     ] {
         let Some(bytes) = bytes else { continue };
