@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use slotraft::admin::{check, cluster, health, local};
+use slotraft::admin::{check, cluster, health, local, transfer};
 use slotraft::config::Settings;
 
 #[global_allocator]
@@ -24,6 +24,9 @@ A Redis-compatible cluster server that loses no acknowledged write.
 Usage: slotraft [FILE] [--DIRECTIVE VALUE ...]   Run a server, configured like redis-server
        slotraft local                            Run a six-node cluster on this machine
        slotraft cluster                          Look at a cluster, and change it
+       slotraft import SOURCE --to HOST:PORT     Copy data in from Redis, or back out
+       slotraft backup FOLDER --from HOST:PORT   Save a server or a cluster
+       slotraft restore FOLDER --to HOST:PORT    Put a backup into one of any shape
        slotraft health                           Check a node, and set the exit status
        slotraft check DIR                        Verify or repair a data folder
        slotraft --version
@@ -79,6 +82,9 @@ fn run() -> anyhow::Result<ExitCode> {
         Some("local") => local::run(&local::Options::parse_from(args))?,
         Some("cluster") => return cluster::run(cluster::Options::parse_from(args)),
         Some("check") => return check::run(check::Options::parse_from(args)),
+        Some("import") => return transfer::import(transfer::Import::parse_from(args)),
+        Some("backup") => transfer::backup(transfer::Backup::parse_from(args))?,
+        Some("restore") => return transfer::restore(transfer::Restore::parse_from(args)),
         Some("health") => health::run(health::Options::parse_from(args))?,
         _ => slotraft::startup::run(Settings::load(args)?)?,
     }

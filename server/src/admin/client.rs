@@ -35,6 +35,7 @@ pub struct Client {
     stream: BufReader<Box<dyn Stream>>,
     /// The one beneath `stream`, for its time limits.
     socket: TcpStream,
+    patience: Option<Duration>,
 }
 
 impl Client {
@@ -63,7 +64,7 @@ impl Client {
             Some(session) => Box::new(StreamOwned::new(session, socket.try_clone()?)),
             None => Box::new(socket.try_clone()?),
         };
-        Ok(Client { stream: BufReader::new(stream), socket })
+        Ok(Client { stream: BufReader::new(stream), socket, patience: None })
     }
 
     /// For a protocol that is not one of requests and replies: the stream, and the socket beneath it.
@@ -71,11 +72,34 @@ impl Client {
         (self.stream, self.socket)
     }
 
-    pub fn send(&mut self, command: &[&str]) -> anyhow::Result<()> {
+    pub fn send(&mut self, command: &[impl AsRef<[u8]>]) -> anyhow::Result<()> {
         let mut encoded = vec![];
         request::encode(&mut encoded, command);
-        self.stream.get_mut().write_all(&encoded)?;
+        self.send_encoded(&encoded)
+    }
+
+    /// Sends any number of commands, whose replies [`Client::receive`] reads.
+    pub fn send_encoded(&mut self, commands: &[u8]) -> anyhow::Result<()> {
+        self.stream.get_mut().write_all(commands)?;
         Ok(self.stream.get_mut().flush()?)
+    }
+
+    /// Limits each wait from now on, until a call that sets a limit of its own.
+    pub fn set_patience(&mut self, patience: Duration) -> io::Result<()> {
+        if self.patience.replace(patience) != Some(patience) {
+            self.socket.set_read_timeout(Some(patience))?;
+        }
+        Ok(())
+    }
+
+    /// The next reply, which may be a [`Value::Error`].
+    pub fn receive(&mut self) -> anyhow::Result<Value> {
+        Value::read(&mut self.stream).map_err(|error| match self.patience {
+            Some(patience) if error.downcast_ref().is_some_and(is_timeout) => {
+                anyhow!("no answer in {} s", patience.as_secs())
+            }
+            _ => error,
+        })
     }
 
     /// For a command that only reads.
@@ -103,15 +127,16 @@ impl Client {
         Ok((total(":keys="), total("\nused_memory:")))
     }
 
-    fn exchange(&mut self, command: &[&str], patience: Duration) -> anyhow::Result<Value> {
-        self.socket.set_read_timeout(Some(patience))?;
-        let reply = self.send(command).and_then(|()| Value::read(&mut self.stream));
-        match reply {
-            Ok(Value::Error(text)) => Err(Refused(text).into()),
-            Err(error) if error.downcast_ref().is_some_and(is_timeout) => {
-                Err(anyhow!("no answer in {} s", patience.as_secs()))
-            }
-            other => other,
+    pub fn exchange(
+        &mut self,
+        command: &[impl AsRef<[u8]>],
+        patience: Duration,
+    ) -> anyhow::Result<Value> {
+        self.set_patience(patience)?;
+        self.send(command)?;
+        match self.receive()? {
+            Value::Error(text) => Err(Refused(text).into()),
+            reply => Ok(reply),
         }
     }
 }

@@ -3,8 +3,10 @@
 pub mod check;
 pub(crate) mod client;
 pub mod cluster;
+mod console;
 pub(crate) mod endpoint;
 pub mod health;
 pub mod local;
 mod login;
+pub mod transfer;
 mod value;

@@ -11,10 +11,13 @@ use serde_json::Value as Json;
 
 const MAX_LINE: u64 = 64 << 10;
 const MAX_DEPTH: usize = 16;
+const OK: &[u8] = b"+OK\r\n";
 
 #[derive(Debug, PartialEq)]
 pub enum Value {
     Null,
+    /// The commonest reply, which costs no allocation.
+    Ok,
     Integer(i64),
     Text(Vec<u8>),
     Error(String),
@@ -24,12 +27,21 @@ pub enum Value {
 
 impl Value {
     pub fn read(input: &mut impl BufRead) -> anyhow::Result<Value> {
+        if input.fill_buf()?.starts_with(OK) {
+            input.consume(OK.len());
+            return Ok(Value::Ok);
+        }
         read(input, 0)
     }
 
     /// Reads a map as a struct, an array as a list, and so on.
     pub fn decode<T: DeserializeOwned>(self) -> anyhow::Result<T> {
         serde_json::from_value(self.into_json()).context("its reply has an unexpected form")
+    }
+
+    /// Nothing, unless it is an array.
+    pub fn into_items(self) -> Vec<Value> {
+        if let Value::Array(items) = self { items } else { vec![] }
     }
 
     pub fn into_text(self) -> String {
@@ -42,6 +54,7 @@ impl Value {
     fn into_json(self) -> Json {
         match self {
             Value::Null => Json::Null,
+            Value::Ok => "OK".into(),
             Value::Integer(number) => number.into(),
             Value::Text(bytes) => String::from_utf8_lossy(&bytes).into(),
             Value::Error(text) => text.into(),
@@ -65,6 +78,7 @@ fn read(input: &mut impl BufRead, depth: usize) -> anyhow::Result<Value> {
     Ok(match kind {
         b'_' => Value::Null,
         b'$' | b'*' if text == "-1" => Value::Null,
+        b'+' if line == OK => Value::Ok,
         b'+' | b',' | b'(' => Value::Text(rest.into()),
         b'-' => Value::Error(text.into()),
         b':' => Value::Integer(text.parse().ok().context(FOREIGN)?),

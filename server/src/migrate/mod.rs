@@ -25,6 +25,7 @@ use crate::stats::Meter;
 use copier::Copier;
 
 pub use entries::{dump, write_restore};
+pub use pieces::write_piece;
 
 pub type Mover = moves::Mover<Data>;
 

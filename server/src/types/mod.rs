@@ -3,6 +3,7 @@
 //! A type is named by its large form, which implements [`Collection`]. Its operations are methods on
 //! its [`View`] and its [`Edit`], which hide from commands which form a value is in.
 
+pub mod digest;
 pub mod hash;
 pub mod list;
 mod saving;

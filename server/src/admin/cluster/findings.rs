@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use super::console::list;
 use super::shared::Listing;
 use super::view::{Health, Node, Shard, View};
+use crate::admin::console::list;
 
 pub const FEW_VOTERS: &str = "With fewer than three voters, the loss of one stops every failover.";
 /// Deadlines are wall-clock times, so keys expire this much early or late after a failover or a move.

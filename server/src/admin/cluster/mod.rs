@@ -4,7 +4,6 @@
 //! `perform` takes them. Each command that it sends is complete in itself, so it may be killed at any
 //! moment, and the same command line finishes the job.
 
-mod console;
 mod findings;
 mod perform;
 mod plan;
@@ -18,9 +17,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use serde_json::json;
 
+use super::console::{self, remark, say};
 use super::endpoint::Endpoint;
 use super::login::{Login, LoginOptions};
-use console::{remark, say};
 use plan::add::Role;
 use plan::remove::Extent;
 use plan::{Plan, Step};

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 
-use super::console::{Progress, list};
 use super::plan::Step;
 use super::plan::remove::check_spare;
 use super::session::Session;
 use super::shared::{Listing, Wish, drifters};
 use super::view::{Health, Name, Slots, View};
 use crate::admin::client::Refused;
+use crate::admin::console::{Progress, list};
 use crate::admin::endpoint::Endpoint;
 
 const POLL: Duration = Duration::from_millis(50);

@@ -8,11 +8,11 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::console::{list, say, table};
 use super::plan::{Plan, Step};
 use super::session::Session;
 use super::view::{Name, View, flag};
 use crate::admin::client::Client;
+use crate::admin::console::{list, say, table};
 
 #[derive(clap::Subcommand)]
 pub enum ConfigTask {

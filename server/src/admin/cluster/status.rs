@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value as Json, json};
 
-use super::console::{count, say, table};
 use super::findings::{Finding, Reading, Readings, Severity, examine};
 use super::session::Session;
 use super::shared::Listing;
 use super::view::{Health, Node, Shard, View};
 use crate::admin::client::Client;
+use crate::admin::console::{count, say, table};
 use crate::keyspace::now;
 
 pub fn status(session: &mut Session, as_json: bool) -> ExitCode {

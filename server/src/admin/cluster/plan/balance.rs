@@ -7,8 +7,8 @@ use anyhow::ensure;
 use slotraft_proto::slot::SLOT_COUNT;
 
 use super::{Plan, Step};
-use crate::admin::cluster::console::table;
 use crate::admin::cluster::view::{Name, Shard, Slots, View};
+use crate::admin::console::table;
 
 /// Slots that need a new shard, and the primary that has them now.
 pub type Lot = (Option<Name>, Slots);

@@ -8,10 +8,10 @@ use slotraft_cluster::deal;
 
 use super::add::admit;
 use super::{Plan, Step};
-use crate::admin::cluster::console::{count, list, table};
 use crate::admin::cluster::findings::{FEW_VOTERS, shared_site};
 use crate::admin::cluster::session::Candidate;
 use crate::admin::cluster::view::{Node, Slots, View};
+use crate::admin::console::{count, list, table};
 
 /// `view` is that of the first of `nodes`, which the others join.
 pub fn create(view: &View, nodes: &[Candidate], replicas: usize) -> anyhow::Result<Plan> {

@@ -14,9 +14,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::console::list;
 use super::shared::{Item, Wish};
 use super::view::{Name, Slots};
+use crate::admin::console::list;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Plan {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, Step};
-use crate::admin::cluster::console::{list, table};
 use crate::admin::cluster::view::{Name, Slots, View, flag};
+use crate::admin::console::{list, table};
 
 /// The reply to `CLUSTER RECOVER DRYRUN`.
 #[derive(Deserialize)]

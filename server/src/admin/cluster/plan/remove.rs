@@ -6,9 +6,9 @@ use anyhow::{bail, ensure};
 use super::balance::{finish_moves, lone_takers, preview, require_primaries, share_out};
 use super::failover::heir;
 use super::{Plan, Step};
-use crate::admin::cluster::console::list;
 use crate::admin::cluster::findings::FEW_VOTERS;
 use crate::admin::cluster::view::{Name, Shard, View};
+use crate::admin::console::list;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Extent {

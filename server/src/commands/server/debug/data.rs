@@ -10,7 +10,6 @@ use slotraft_proto::number::parse_i64;
 use slotraft_proto::rdb::Encoder;
 use slotraft_proto::slot::Slot;
 
-use super::digest::Digest;
 use super::off_worker;
 use crate::client::Client;
 use crate::command::*;
@@ -18,6 +17,7 @@ use crate::commands::key::encoding_of;
 use crate::keyspace::{Context, Db, Event, Expiry, Journal, Keyspace, Locks, Mode, now};
 use crate::server::Server;
 use crate::table::{self, Entry};
+use crate::types::digest::Digest;
 
 const NEGATIVE: CommandError = CommandError::fixed("ERR value is out of range, must be positive");
 const TOO_LONG: CommandError =

@@ -4,7 +4,6 @@
 //! table. None runs on a worker, and so in a transaction all but `SLEEP` run after the commands on data.
 
 mod data;
-mod digest;
 mod merge;
 mod moves;
 mod protocol;

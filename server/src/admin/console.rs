@@ -2,11 +2,11 @@
 //! and progress go to standard error.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// Without a terminal, a long step reports this often.
@@ -58,26 +58,57 @@ pub fn confirm() -> anyhow::Result<()> {
 pub struct Progress {
     bar: ProgressBar,
     title: String,
+    /// Words for how far the bar is, where it cannot be drawn.
+    extent: fn(u64, u64) -> String,
     reported: Instant,
 }
 
 impl Progress {
     /// `slots` is how many the step moves, if any.
     pub fn start(title: String, slots: Option<usize>) -> Progress {
-        let (bar, template) = match slots {
-            Some(slots) => (
-                ProgressBar::new(slots as u64),
-                "{prefix}\n{bar:40} {pos}/{len} slots, {eta} left {wide_msg}",
-            ),
-            None => (ProgressBar::new_spinner(), "{prefix} {spinner} {wide_msg}"),
+        let extent = |moved, all| format!("{moved}/{all} slots ");
+        let template = match slots {
+            Some(_) => "{prefix}\n{bar:40} {pos}/{len} slots, {eta} left {wide_msg}",
+            None => "{prefix} {spinner} {wide_msg}",
         };
+        Progress::new(title, slots.map(|all| all as u64), template, extent)
+    }
+
+    /// For a step that reads `bytes` through [`Progress::counting`].
+    pub fn of_bytes(title: String, bytes: u64) -> Progress {
+        let extent = |read, all| format!("{}/{}, ", HumanBytes(read), HumanBytes(all));
+        let template = "{prefix}\n{bar:40} {bytes}/{total_bytes}, {eta} left {wide_msg}";
+        Progress::new(title, Some(bytes), template, extent)
+    }
+
+    /// The same, when their number is not known.
+    pub fn of_stream(title: String) -> Progress {
+        Progress::new(title, None, "{prefix} {spinner} {bytes}", |_, _| String::new())
+    }
+
+    fn new(
+        title: String,
+        all: Option<u64>,
+        template: &str,
+        extent: fn(u64, u64) -> String,
+    ) -> Progress {
+        let bar = all.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
         bar.set_prefix(title.clone());
         match bar.is_hidden() {
             true => remark(&title),
             false => bar.enable_steady_tick(REDRAW),
         }
-        Progress { bar, title, reported: Instant::now() }
+        Progress { bar, title, extent, reported: Instant::now() }
+    }
+
+    pub fn counting<R: Read>(&self, input: R) -> impl Read + use<R> {
+        self.bar.wrap_read(input)
+    }
+
+    /// A line that stays, above the bar.
+    pub fn remark(&self, text: impl Display) {
+        self.bar.suspend(|| remark(text));
     }
 
     pub fn slots_left(&mut self, left: usize) {
@@ -88,8 +119,7 @@ impl Progress {
     /// Says what the step is waiting for, or with an empty text that it is getting on.
     pub fn waiting(&mut self, cause: String) {
         if self.bar.is_hidden() && self.reported.elapsed() >= REPORT {
-            let moved =
-                self.bar.length().map(|all| format!("{}/{all} slots ", self.bar.position()));
+            let moved = self.bar.length().map(|all| (self.extent)(self.bar.position(), all));
             remark(format!("    {}{cause}", moved.unwrap_or_default()).trim_end());
             self.reported = Instant::now();
         }

@@ -18,8 +18,8 @@ use crate::types::stream::{Id, Stream};
 use crate::value::ValueRef;
 
 /// Zero stands for nothing.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Digest(u128);
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(u128);
 
 impl Digest {
     /// Appends to a sequence, in which order matters.
@@ -33,7 +33,7 @@ impl Digest {
         self.0 = self.0.wrapping_add(part.0);
     }
 
-    fn then_element(self, element: Element<'_>) -> Digest {
+    pub fn then_element(self, element: Element<'_>) -> Digest {
         element.with_bytes(|bytes| self.then(bytes))
     }
 
@@ -42,7 +42,11 @@ impl Digest {
     }
 
     pub fn of_value(entry: &Entry) -> Digest {
-        let (value, empty) = (entry.value(), Digest::default());
+        Digest::of_contents(entry.value()).then([entry.deadline().is_some().into()])
+    }
+
+    pub fn of_contents(value: ValueRef<'_>) -> Digest {
+        let empty = Digest::default();
         let mut contents = empty;
         if let ValueRef::String(bytes) = value {
             contents = empty.then(bytes);
@@ -63,7 +67,7 @@ impl Digest {
         } else if let Some(View::Large(stream)) = View::<Stream>::of(value) {
             contents = Digest::of_stream(stream);
         }
-        contents.then(value.kind().name()).then([entry.deadline().is_some().into()])
+        contents.then(value.kind().name())
     }
 
     fn of_stream(stream: &Stream) -> Digest {
