@@ -1,16 +1,21 @@
 //! The benchmark: slotraft, Redis, Valkey and a do-nothing server take turns in one run, with the same
 //! settings and every reply checked. docs/performance.md has the method and the current figures.
 
+mod ask;
 mod cache;
 mod compact;
 mod failover;
 mod families;
+mod leaderboard;
 mod load;
+mod memory;
 mod messages;
 mod moves;
 mod nothing;
+mod pauses;
 mod scale;
 mod servers;
+mod snapshots;
 mod soak;
 mod steady;
 
@@ -21,11 +26,10 @@ use clap::Parser;
 use slotraft_tests::{Cluster, Server, wait_until};
 
 use load::{Load, Operation, Shape};
-use servers::{NO_PERSISTENCE, Nothing, on_core, peer_pair, programs, resident_bytes};
+use servers::{NO_PERSISTENCE, Nothing, on_core, peer_pair, programs};
 
 const FILL_PIPELINE: usize = 64;
-/// Time for a server to finish rehashing before its memory is read.
-const SETTLE: Duration = Duration::from_secs(3);
+const SNAPSHOT_KEYS: u64 = 5_000_000;
 
 #[derive(Parser)]
 struct Options {
@@ -48,8 +52,24 @@ enum Part {
     Throughput,
     /// SET on a primary with one replica
     Replicated,
-    /// Resident bytes for each key
+    /// Resident bytes for each kind of item
     Memory,
+    /// A snapshot's extra memory, start-up from it, and a replica's full sync
+    Snapshots {
+        #[arg(default_value_t = SNAPSHOT_KEYS)]
+        saved_keys: u64,
+    },
+    /// How long other keys wait while a table grows, keys expire, or a huge value is deleted or saved
+    Pauses {
+        /// Only those with this in their names
+        #[arg(default_value = "")]
+        only: String,
+    },
+    /// The top 100 and one player's rank. It takes 5 GB, and runs only when named
+    Leaderboard {
+        #[arg(default_value_t = 100_000_000)]
+        players: u64,
+    },
     /// From the loss of a primary to the next acknowledged write
     Failover,
     /// Restarts and the loss of a host, and loads that must cause no failover
@@ -88,7 +108,9 @@ fn main() -> Result<()> {
         None => {
             options.throughput()?;
             options.replicated()?;
-            options.memory()?;
+            memory::measure(&options)?;
+            snapshots::measure(Shape { keys: SNAPSHOT_KEYS, ..options.shape })?;
+            pauses::measure("")?;
             failover::measure();
             scale::measure();
             moves::measure(moves::Sizes::USUAL)?;
@@ -99,7 +121,12 @@ fn main() -> Result<()> {
         }
         Some(Part::Throughput) => options.throughput()?,
         Some(Part::Replicated) => options.replicated()?,
-        Some(Part::Memory) => options.memory()?,
+        Some(Part::Memory) => memory::measure(&options)?,
+        Some(Part::Snapshots { saved_keys: keys }) => {
+            snapshots::measure(Shape { keys, ..options.shape })?
+        }
+        Some(Part::Pauses { ref only }) => pauses::measure(only)?,
+        Some(Part::Leaderboard { players }) => leaderboard::measure(players)?,
         Some(Part::Failover) => failover::measure(),
         Some(Part::Steady { minutes }) => steady::measure(&options, minutes)?,
         Some(Part::Scale) => scale::measure(),
@@ -229,30 +256,6 @@ impl Options {
         }
         Ok(())
     }
-
-    fn memory(&self) -> Result<()> {
-        println!("\n## Growth in resident memory, in bytes a key\n");
-        header(&["Keys", "slotraft", "Redis", "Valkey", "Against the leaner peer", "Target"]);
-        for (name, operation) in
-            [("Strings", Operation::Set), ("Strings with a TTL", Operation::SetEx)]
-        {
-            let measure = |program| {
-                let server = Server::start_program(program, &NO_PERSISTENCE);
-                let before = resident_bytes(&server)?;
-                self.fill(server.port(), operation)?;
-                std::thread::sleep(SETTLE);
-                Ok((resident_bytes(&server)? - before) / self.shape.keys as f64)
-            };
-            let sizes = programs()?.into_iter().map(measure).collect::<Result<Vec<_>>>()?;
-            let ratio = sizes[0] / sizes[1].min(sizes[2]);
-            let cells = sizes.iter().map(|size| format!("{size:.1}"));
-            row([name.to_owned()]
-                .into_iter()
-                .chain(cells)
-                .chain([format!("{ratio:.2}"), verdict("0.8", ratio <= 0.8)]));
-        }
-        Ok(())
-    }
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -272,6 +275,22 @@ fn header(names: &[&str]) {
 fn rate_row(name: String, rates: &[f64], ratio: f64, target: String) {
     let cells = rates.iter().map(|rate| format!("{:.0}", rate / 1000.0));
     row([name].into_iter().chain(cells).chain([format!("{ratio:.2}x"), target]));
+}
+
+/// For figures of slotraft, Redis and Valkey of which less is better.
+fn value_row(name: &str, values: [f64; 3], ratio: String, target: String) {
+    let cells = values.map(|value| format!("{value:.*}", if value < 10.0 { 2 } else { 1 }));
+    row([name.into()].into_iter().chain(cells).chain([ratio, target]));
+}
+
+fn share_row(name: &str, sizes: [f64; 3], goal: f64) {
+    let share = sizes[0] / sizes[1].min(sizes[2]);
+    value_row(name, sizes, format!("{share:.2}"), verdict(&goal.to_string(), share <= goal));
+}
+
+fn speedup_row(name: &str, times: [f64; 3], goal: f64) {
+    let ratio = times[1].min(times[2]) / times[0];
+    value_row(name, times, format!("{ratio:.2}x"), verdict(&format!("{goal}x"), ratio >= goal));
 }
 
 fn row(cells: impl IntoIterator<Item = String>) {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use slotraft_proto::slot::Slot;
 use slotraft_tests::{Cluster, Server, Value, wait_until};
 
+use crate::ask::{PATIENCE, call};
 use crate::servers::{NO_PERSISTENCE, programs};
 use crate::{header, median, row, verdict};
 
@@ -23,7 +24,6 @@ const ROUNDS: usize = 3;
 const VALUE_SIZE: &str = "100";
 const MEMBERS_PER_COMMAND: usize = 1000;
 const POLL: Duration = Duration::from_millis(2);
-const PATIENCE: Duration = Duration::from_secs(120);
 /// Time for a source to free what it has given away, before the next move.
 const REST: Duration = Duration::from_secs(3);
 
@@ -153,12 +153,4 @@ fn move_slots(source: &Server, target: &Server, [first, last]: [&str; 2]) -> Res
         sleep(POLL);
     }
     Ok(started.elapsed().as_secs_f64())
-}
-
-fn call(server: &Server, command: &[&str]) -> Result<Value> {
-    let mut client = server.client();
-    client.set_timeout(PATIENCE)?;
-    let reply = client.call(command)?;
-    ensure!(reply.error().is_none(), "{command:?} gave {reply}");
-    Ok(reply)
 }
