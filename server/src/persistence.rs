@@ -82,6 +82,12 @@ impl PersistenceState {
 }
 
 impl Server {
+    /// Whether the disk has failed or hangs, under the log or under Raft.
+    pub fn has_bad_disk(&self) -> bool {
+        let raft_wait = self.cluster.as_ref().map(|cluster| cluster.disk_wait());
+        self.shard.condition(raft_wait.unwrap_or_default()).disk_hung
+    }
+
     /// Starts a job on a thread of its own, unless one of its kind is running. The receiver may be dropped.
     pub fn start_job(
         self: &Arc<Self>,

@@ -215,6 +215,11 @@ impl Cluster {
         (group.term(), group.applied.borrow().index)
     }
 
+    /// How long Raft's current write has been waiting for the disk.
+    pub fn disk_wait(&self) -> Duration {
+        self.group().disk_wait()
+    }
+
     fn group(&self) -> Arc<Group> {
         self.group.lock().clone()
     }

@@ -88,8 +88,9 @@ fn is_last_resort(local: &Local, shard: &ShardRecord, seen: &Observation) -> boo
     let rank =
         |node: NodeId, stamp: Stamp| (stamp.progress_in(shard.log), node == shard.primary, node);
     let mine = rank(local.me, local.log.stamp());
+    let is_emptied = local.memory.lost_log && mine.0.is_none();
     shard.members.iter().all(|&node| match seen.peers.get(&node) {
-        _ if node == local.me => (local.suspect || !local.is_in_sync()) && !local.memory.lost_log,
+        _ if node == local.me => (local.suspect || !local.is_in_sync()) && !is_emptied,
         Some(peer) => {
             (peer.suspect || !shard.in_sync.contains(&node))
                 && (node != shard.primary || peer.boot > shard.boot)

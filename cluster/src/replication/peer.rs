@@ -44,7 +44,7 @@ pub(super) struct Peer {
     pub told: Offset,
     /// Snapshots begun for it since it was last ready. Each costs this node a walk and a file.
     pub syncs: u32,
-    pub pace: Pace,
+    pace: Pace,
     heard: Moment,
     beat_confirmed: Moment,
     /// An offset that it has been owing, and since when.
@@ -131,9 +131,11 @@ impl Peer {
         if local.now.since(self.owed.1) > timeout && answers && matters {
             self.slow_at = Some(local.now);
         }
-        let catches_up =
-            self.standing == Standing::Out && self.stream().is_some() && self.progress.ready;
-        self.pace.review(local, catches_up.then_some(self.progress));
+        if self.standing == Standing::Out && self.stream().is_some() && self.progress.ready {
+            self.pace.review(&self.progress, local.log.committed(), local.now, timeout);
+        } else {
+            self.pace = Pace::default();
+        }
         if local.now.since(self.heard) > local.tuning.node_timeout * 2 {
             self.disconnect(local);
         }
@@ -148,6 +150,15 @@ impl Peer {
     /// A replica with a slow disk catches up after each sync, and would hold up writes again at the next.
     pub fn is_trusted(&self, local: &Local) -> bool {
         self.slow_at.is_none_or(|at| local.now.since(at) > local.tuning.replica_ack_timeout * 2)
+    }
+
+    /// The end of the last batch that may be committed while it catches up, if there is a limit.
+    pub fn commit_limit(&self, local: &Local) -> Option<Offset> {
+        let limit = self.pace.limit(&self.progress)?;
+        if limit <= local.log.committed() {
+            return Some(local.log.committed());
+        }
+        local.log.batches_after(Offset(limit.0 - 1)).next().map(|batch| batch.end.offset)
     }
 
     /// Whether it could take over after little delay.

@@ -298,7 +298,7 @@ impl Primary {
         });
         let held = awaited.clone().map(|peer| peer.progress.held);
         let paced = self.peers.values().filter(|_| self.phase == Phase::Serving);
-        let held = held.chain(paced.filter_map(|peer| peer.pace.limit(local, &peer.progress)));
+        let held = held.chain(paced.filter_map(|peer| peer.commit_limit(local)));
         let held = held.fold(local.held_as_primary(), Offset::min);
         let leases = awaited.map(|peer| peer.lease_until).filter(|_| kept(Rule::LeaseToAnswer));
         let lease = leases.min().unwrap_or(Moment::FOREVER);

@@ -89,7 +89,7 @@ fn ready(server: &Server) -> Result<(), Problem> {
     let condition = server.shard.condition(Default::default());
     require(!condition.retiring, Problem::Stopping)?;
     require(!server.shard.has_failed_disk(), Problem::DiskFailed)?;
-    require(!condition.disk_hung, Problem::DiskHung)?;
+    require(!server.has_bad_disk(), Problem::DiskHung)?;
     require(!summary.loading, Problem::Loading)?;
     if server.cluster.is_none() {
         return Ok(());

@@ -2,6 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use slotraft_tests::disk::Disk;
+
 use super::*;
 
 /// Cuts the power before the first change that `work` makes to the disk, then before the second, and so
@@ -17,8 +19,7 @@ fn cut_at_every_step(steps: u64, work: impl Fn(&mut Server, &mut Ledger) -> io::
                 outcome.unwrap();
                 return assert!(step > steps, "there were only {step} steps");
             }
-            server.cut_power(unsynced);
-            server.restart();
+            power_cycle(&mut server, unsynced);
             ledger.check(&server);
         }
     }
@@ -52,8 +53,7 @@ fn during_the_first_start() {
         let mut ledger = Ledger::default();
         let is_through = ledger.write(&server).is_ok();
         server.disk().mend();
-        server.cut_power(Unsynced::Torn(step));
-        server.restart();
+        power_cycle(&mut server, Unsynced::Torn(step));
         ledger.check(&server);
         if is_through {
             return assert!(step > 20, "there were only {step} steps");
@@ -75,8 +75,7 @@ fn during_a_snapshot() {
             let is_saved = server.client().call(&["SAVE"]).is_ok_and(|reply| reply.is_ok());
             ledger.acknowledged -= usize::from(!is_saved);
             server.disk().mend();
-            server.cut_power(unsynced);
-            server.restart();
+            power_cycle(&mut server, unsynced);
             ledger.check(&server);
             if is_saved {
                 return assert!(step > 4, "there were only {step} steps");
@@ -95,23 +94,27 @@ fn during_rewrites_under_load() {
             scope.spawn(|| while run_job(&server, "BGREWRITEAOF").is_ok() {});
             while ledger.write(&server).is_ok() {}
         });
-        server.cut_power(Unsynced::Torn(seed));
-        server.restart();
+        power_cycle(&mut server, Unsynced::Torn(seed));
         ledger.check(&server);
     }
 }
 
-/// The replica must start from whatever each cut leaves, and end with every write on its own disk.
-fn cut_a_full_sync(unsynced: fn(u64) -> Unsynced) {
+/// Has a replica that is beyond its primary's backlog meet `fault` at each of `steps` of its full sync, which
+/// `recover` ends. Afterwards every write must be on its own disk.
+fn disturb_a_full_sync(
+    steps: impl Iterator<Item = u64>,
+    fault: fn(&Disk, u64),
+    recover: fn(&mut Server, u64),
+) {
     let mut cluster = pair_and_voter(&["--repl-backlog-size", "16kb"]);
     let (mut ledger, beyond_backlog) = (Ledger::default(), "x".repeat(40_000));
-    for step in 1.. {
+    for step in steps {
         cluster.nodes[1].kill();
         ledger.insist(&cluster.nodes[0]);
         cluster.order(0, &["SET", "filler", &beyond_backlog]);
         cluster.nodes[0].freeze();
         cluster.nodes[1].restart();
-        cluster.nodes[1].disk().crash_at(step);
+        fault(cluster.nodes[1].disk(), step);
         cluster.nodes[0].wake();
         wait_until("the sync ends", || {
             !cluster.nodes[1].is_running()
@@ -121,27 +124,39 @@ fn cut_a_full_sync(unsynced: fn(u64) -> Unsynced) {
             assert!(step > 20, "there were only {step} steps");
             break;
         }
-        cluster.nodes[1].cut_power(unsynced(step));
-        cluster.nodes[1].restart();
+        recover(&mut cluster.nodes[1], step);
         wait_for_copies(&cluster, &[0, 1]);
     }
     cluster.nodes[1].disk().mend();
     cluster.wait_until_healthy();
     cluster.nodes[0].kill();
-    cluster.nodes[1].cut_power(unsynced(0));
-    cluster.nodes[1].restart();
+    power_cycle(&mut cluster.nodes[1], Unsynced::Dropped);
     ledger.check(&cluster.nodes[1]);
-    assert!(!cluster.nodes[1].log().contains("damaged"));
+    assert!(!cluster.nodes[1].log().contains("damage"));
+}
+
+fn power_cycle(server: &mut Server, unsynced: Unsynced) {
+    server.cut_power(unsynced);
+    server.restart();
 }
 
 #[test]
 fn during_a_full_sync_with_unsynced_data_dropped() {
-    cut_a_full_sync(|_| Unsynced::Dropped);
+    disturb_a_full_sync(1.., Disk::crash_at, |node, _| power_cycle(node, Unsynced::Dropped));
 }
 
 #[test]
 fn during_a_full_sync_with_unsynced_data_torn() {
-    cut_a_full_sync(Unsynced::Torn);
+    disturb_a_full_sync(1.., Disk::crash_at, |node, seed| power_cycle(node, Unsynced::Torn(seed)));
+}
+
+/// Each error costs a pause, so it takes every third step.
+#[test]
+fn after_an_error_in_a_full_sync() {
+    disturb_a_full_sync((1..).step_by(3), Disk::fail_at, |node, seed| {
+        assert!(node.is_running());
+        power_cycle(node, Unsynced::Torn(seed));
+    });
 }
 
 #[test]
@@ -150,8 +165,7 @@ fn the_faulty_disk_drops_what_was_not_synced() {
     ask(&server, &["SET", "synced", "1"]);
     server.restart();
     ask(&server, &["SET", "unsynced", "1"]);
-    server.cut_power(Unsynced::Dropped);
-    server.restart();
+    power_cycle(&mut server, Unsynced::Dropped);
     assert_eq!(ask(&server, &["KEYS", "*"]), Value::Array(vec![Value::bulk("synced")]));
 }
 

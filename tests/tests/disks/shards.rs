@@ -66,6 +66,17 @@ fn a_primary_that_cannot_save_hands_its_office_over() {
 }
 
 #[test]
+fn without_an_aof_a_disk_that_fails_under_raft_is_reported() {
+    let server = on_faulty_disk(&["--cluster-enabled", "yes", "--appendonly", "no"]);
+    server.disk().fail_syncs(u64::MAX);
+    let mut admin = server.client();
+    admin.send(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]).unwrap();
+    wait_for_info(&server, "aof_last_write_status", "err");
+    server.disk().mend();
+    Ledger::default().insist(&server);
+}
+
+#[test]
 fn with_every_copy_full_reads_go_on_and_writes_are_refused() {
     let (cluster, mut ledger) = (pair_and_voter(&[]), Ledger::default());
     ledger.insist(&cluster.nodes[0]);

@@ -52,8 +52,7 @@ pub fn write(server: &Server, sheet: &mut Sheet) {
 
     let (state, aof) = (server.persistence.state(), server.shard.aof_status());
     sheet.gauge("slotraft_aof_bytes", "The size of the AOF.", aof.size);
-    let disk_failed = server.shard.condition(Default::default()).disk_hung;
-    sheet.flag("slotraft_disk_failed", "Whether the disk fails or hangs.", disk_failed);
+    sheet.flag("slotraft_disk_failed", "Whether the disk fails or hangs.", server.has_bad_disk());
     sheet.flag("slotraft_aof_rewrite_failed", "Whether the last one did.", state.rewrite.failed);
     sheet.flag("slotraft_save_failed", "Whether the last snapshot did.", state.save.failed);
     let help = "When the last snapshot was saved, or the server started.";

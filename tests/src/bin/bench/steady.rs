@@ -17,9 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSHED_KEYS: u64 = 3_000_000;
 const FLOOD_TIME: Duration = Duration::from_secs(10);
 const SLOW_SCRIPT: &str = "
-    local function now() local time = redis.call('TIME') return time[1] + time[2] / 1e6 end
-    local ends = now() + 3
-    while now() < ends do end
+    local ends = os.clock() + 3
+    while os.clock() < ends do end
     return redis.call('SET', KEYS[1], 'done')";
 
 pub fn measure(options: &Options, minutes: f64) -> Result<()> {

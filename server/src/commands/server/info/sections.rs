@@ -81,8 +81,7 @@ pub(super) fn persistence(server: &Server, report: &mut Report) {
     report.field("aof_last_rewrite_time_sec", seconds(rewrite));
     report.field("aof_last_bgrewrite_status", status(rewrite));
     report.field("aof_rewrites", rewrite.completed);
-    let disk_failed = server.shard.condition(Default::default()).disk_hung;
-    report.field("aof_last_write_status", if disk_failed { "err" } else { "ok" });
+    report.field("aof_last_write_status", if server.has_bad_disk() { "err" } else { "ok" });
     if enabled {
         report.field("aof_current_size", aof.size);
         report.field("aof_base_size", aof.base_size);
