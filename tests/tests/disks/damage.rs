@@ -156,7 +156,7 @@ fn a_later_version_is_refused_untouched_even_where_damage_would_be_refilled() {
     let cases: [(&str, Change<'_>); 6] = [
         (".incr.aof", &first("#B1 ", "#B12 ")),
         (".incr.aof", &last_mark),
-        (".base.rdb", &first("REDIS0011", "REDIS0099")),
+        (".base.rdb", &first("REDIS00", "REDIS09")),
         ("identity", &first("state 2", "state 3")),
         ("promises", &first("state 2", "state 10")),
         (".log", &first("log 2", "log 3")),

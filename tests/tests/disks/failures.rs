@@ -127,10 +127,7 @@ fn an_error_at_any_step_of_a_rewrite_loses_nothing() {
             ledger.check(&server);
         }
     };
-    // Each failure costs a pause, so several servers share the steps.
-    std::thread::scope(|scope| {
-        (1..=LANES).for_each(|first| drop(scope.spawn(move || lane(first))))
-    });
+    side_by_side(1..=LANES, lane);
 }
 
 #[test]

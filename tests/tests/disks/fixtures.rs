@@ -106,6 +106,12 @@ fn record() {
         assert!(server.terminate().success());
         let folder = root().join(CURRENT).join(kind);
         assert!(!folder.exists(), "a recorded folder is never replaced");
+        if !flags.is_empty() {
+            // Most of the reserve, which is only zeros.
+            edit(&server, ".log", |log| {
+                log.truncate(log.iter().rposition(|&byte| byte != 0).unwrap() + 1024);
+            });
+        }
         copy(server.dir(), &folder);
     }
 }

@@ -29,6 +29,12 @@ fn ask(server: &Server, command: &[&str]) -> Value {
     reply
 }
 
+/// For cases that mostly wait.
+fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, run: impl Fn(T) + Sync) {
+    let run = &run;
+    std::thread::scope(|scope| cases.into_iter().for_each(|it| drop(scope.spawn(move || run(it)))));
+}
+
 fn info(server: &Server, field: &str) -> String {
     ask(server, &["INFO", "all"]).field(field).unwrap_or_default().into()
 }

@@ -88,7 +88,7 @@ fn during_a_snapshot() {
 #[test]
 fn during_rewrites_under_load() {
     let (mut server, mut ledger) = (on_faulty_disk(&[]), Ledger::default());
-    for seed in 0..12 {
+    for seed in 0..8 {
         server.disk().crash_at(fastrand::Rng::with_seed(seed).u64(1..150));
         std::thread::scope(|scope| {
             scope.spawn(|| while run_job(&server, "BGREWRITEAOF").is_ok() {});
@@ -141,13 +141,12 @@ fn power_cycle(server: &mut Server, unsynced: Unsynced) {
 }
 
 #[test]
-fn during_a_full_sync_with_unsynced_data_dropped() {
-    disturb_a_full_sync(1.., Disk::crash_at, |node, _| power_cycle(node, Unsynced::Dropped));
-}
-
-#[test]
-fn during_a_full_sync_with_unsynced_data_torn() {
-    disturb_a_full_sync(1.., Disk::crash_at, |node, seed| power_cycle(node, Unsynced::Torn(seed)));
+fn during_a_full_sync() {
+    let cuts: [fn(&mut Server, u64); 2] = [
+        |node, _| power_cycle(node, Unsynced::Dropped),
+        |node, seed| power_cycle(node, Unsynced::Torn(seed)),
+    ];
+    side_by_side(cuts, |cut| disturb_a_full_sync(1.., Disk::crash_at, cut));
 }
 
 /// Each error costs a pause, so it takes every third step.

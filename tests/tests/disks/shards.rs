@@ -100,7 +100,11 @@ fn with_every_copy_full_reads_go_on_and_writes_are_refused() {
 }
 
 #[test]
-fn five_second_syncs_on_a_primary_cost_one_failover() {
+fn five_second_syncs_on_one_node_do_not_make_roles_flap() {
+    side_by_side([a_slow_primary_costs_one_failover, a_slow_replica_costs_none], |case| case());
+}
+
+fn a_slow_primary_costs_one_failover() {
     let cluster = pair_and_voter(&[]);
     let (writers, slow) = (Writers::start(&cluster), &cluster.nodes[0]);
     let offices = || cluster.nodes.iter().map(|it| it.log().matches("Now the primary").count());
@@ -119,8 +123,7 @@ fn five_second_syncs_on_a_primary_cost_one_failover() {
     writers.verify(&cluster);
 }
 
-#[test]
-fn five_second_syncs_on_a_replica_cost_none() {
+fn a_slow_replica_costs_none() {
     let cluster = pair_and_voter(&[]);
     let writers = Writers::start(&cluster);
     cluster.nodes[1].disk().slow_syncs(Duration::from_secs(5));

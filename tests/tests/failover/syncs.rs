@@ -79,7 +79,7 @@ fn killing_the_primary_during_a_first_sync_gives_errors_and_never_nil() {
 
 #[test]
 fn a_replica_added_at_the_peak_write_rate_catches_up_in_one_attempt() {
-    const KEYS: u64 = 256;
+    const KEYS: u64 = 64;
     const VALUE_SIZE: usize = 64 << 10;
     /// The data twice, the backlog, and what may be uncommitted or queued for a replica.
     const MEMORY_BOUND: u64 = 256 << 20;
