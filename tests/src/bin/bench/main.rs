@@ -6,6 +6,7 @@ mod cache;
 mod compact;
 mod failover;
 mod families;
+mod import;
 mod leaderboard;
 mod load;
 mod memory;
@@ -96,6 +97,8 @@ enum Part {
     Moves(moves::Sizes),
     /// An hour of gentle mixed load, under which memory, disk use and descriptors must stay flat
     Soak(soak::Plan),
+    /// `slotraft import` of an RDB, against `redis-cli --pipe`
+    Import,
     /// Fill a server that already runs on this machine and load it for one turn, for profiling
     Load { port: u16, operation: Operation, pipeline: usize },
     #[command(hide = true)]
@@ -118,6 +121,7 @@ fn main() -> Result<()> {
             compact::measure()?;
             families::measure(&options, "")?;
             messages::measure(&options)?;
+            import::measure(&options)?;
         }
         Some(Part::Throughput) => options.throughput()?,
         Some(Part::Replicated) => options.replicated()?,
@@ -136,6 +140,7 @@ fn main() -> Result<()> {
         Some(Part::Families { ref only }) => families::measure(&options, only)?,
         Some(Part::Messages) => messages::measure(&options)?,
         Some(Part::Soak(plan)) => soak::measure(plan)?,
+        Some(Part::Import) => import::measure(&options)?,
         Some(Part::Load { port, operation, pipeline }) => {
             options.fill(port, Operation::Set)?;
             let rate = Load { spin: true, ..Load::new(options.shape, operation, pipeline) }

@@ -67,8 +67,11 @@ pub fn peer_pair(program: &PathBuf, flags: &[&str]) -> Vec<Server> {
 }
 
 pub fn resident_bytes(server: &Server) -> Result<f64> {
-    let output =
-        Command::new("ps").args(["-o", "rss=", "-p", &server.pid().to_string()]).output()?;
+    resident_bytes_of(server.pid())
+}
+
+pub fn resident_bytes_of(pid: u32) -> Result<f64> {
+    let output = Command::new("ps").args(["-o", "rss=", "-p", &pid.to_string()]).output()?;
     Ok(String::from_utf8(output.stdout)?.trim().parse::<f64>()? * 1024.0)
 }
 
