@@ -91,7 +91,18 @@ impl fmt::Display for Slot {
 
 /// A set of slots, as sorted ranges that neither touch nor overlap, so equal sets print alike.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<RangeInclusive<Slot>>")]
 pub struct SlotSet(Vec<RangeInclusive<Slot>>);
+
+impl TryFrom<Vec<RangeInclusive<Slot>>> for SlotSet {
+    type Error = &'static str;
+
+    fn try_from(ranges: Vec<RangeInclusive<Slot>>) -> Result<SlotSet, Self::Error> {
+        let are_apart = ranges.windows(2).all(|pair| pair[0].end().0 + 1 < pair[1].start().0);
+        let is_sound = are_apart && !ranges.iter().any(RangeInclusive::is_empty);
+        is_sound.then_some(SlotSet(ranges)).ok_or("ranges of slots are out of order")
+    }
+}
 
 impl SlotSet {
     pub fn ranges(&self) -> &[RangeInclusive<Slot>] {
@@ -158,6 +169,15 @@ mod tests {
             let bytes = Vec::from_iter((0..len).map(|_| rng.u8(..)));
             assert_eq!(checksum(&bytes), crc16::State::<crc16::XMODEM>::calculate(&bytes));
         }
+    }
+
+    #[test]
+    fn ranges_from_a_peer_or_a_file_must_be_in_order() {
+        let is_taken = |ranges: [(u16, u16); 2]| {
+            SlotSet::try_from(Vec::from(ranges.map(|(from, to)| Slot(from)..=Slot(to)))).is_ok()
+        };
+        assert!(is_taken([(0, 1), (3, 3)]));
+        assert!(![[(0, 1), (2, 3)], [(5, 6), (1, 2)], [(0, 1), (9, 3)]].into_iter().any(is_taken));
     }
 
     #[test]
