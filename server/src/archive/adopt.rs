@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use slotraft_cluster::{Snapshot as _, files};
 use slotraft_proto::rdb::{self, Item, Reader};
 
-use super::{Archive, parts};
+use super::{Archive, is_our_increment, parts};
 use crate::config::{Config, Settings};
 use crate::keyspace::Keyspace;
 use crate::snapshot::Snapshot;
@@ -74,10 +74,9 @@ fn find_log(config: &Config) -> Log {
 /// Our logs start with an RDB file that names no version of Redis.
 fn is_foreign(first_part: &Path) -> anyhow::Result<bool> {
     let mut file = BufReader::new(fs::File::open(first_part)?);
-    let start = file.fill_buf()?;
-    if !rdb::is_start(start) {
+    if !rdb::is_start(file.fill_buf()?) {
         let is_commands = first_part.extension().is_none_or(|extension| extension != "rdb");
-        return Ok(is_commands && !start.starts_with(b"#B"));
+        return Ok(is_commands && !is_our_increment(file.get_ref()));
     }
     let mut reader = Reader::new(&mut file)?;
     Ok(matches!(reader.next_item()?, Some(Item::Aux { name: b"redis-ver" | b"valkey-ver", .. })))

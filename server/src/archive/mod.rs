@@ -8,6 +8,7 @@ mod replay;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -48,7 +49,16 @@ impl Archive {
             let file = File::open(&path).with_context(|| path.display().to_string())?;
             Ok((path, file))
         };
-        Ok(Archive { files: paths.into_iter().map(open).collect::<anyhow::Result<_>>()? })
+        let files = paths.into_iter().map(open).collect::<anyhow::Result<Vec<_>>>()?;
+        // Two of our increments can overlap after a crash, which only start-up sorts out.
+        if let Some((path, _)) = files.iter().filter(|(_, file)| is_our_increment(file)).nth(1) {
+            bail!(
+                "{} shows that slotraft has not finished a rewrite: let a server in that folder \
+                 complete one (BGREWRITEAOF), or use its dump.rdb",
+                path.display()
+            );
+        }
+        Ok(Archive { files })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -105,6 +115,12 @@ fn read_file(
     }
 }
 
+/// Each opens with a mark.
+fn is_our_increment(file: &File) -> bool {
+    let mut start = [0; 2];
+    file.read_exact_at(&mut start, 0).is_ok() && start == *b"#B"
+}
+
 fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "manifest")
 }
@@ -129,4 +145,21 @@ fn find_in(folder: &Path) -> anyhow::Result<PathBuf> {
     files.find(|path| path.exists()).with_context(|| {
         format!("{} holds no AOF manifest, appendonly.aof or dump.rdb", folder.display())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn increments_of_ours_that_may_overlap_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text| fs::write(folder.path().join(name), text).unwrap();
+        write("log.manifest", "file one seq 1 type i\nfile two seq 2 type i\n");
+        write("one", "#B1 ");
+        write("two", "#TS:1\r\n");
+        assert!(Archive::open(folder.path()).is_ok());
+        write("two", "#B1 ");
+        assert!(Archive::open(folder.path()).is_err_and(|it| it.to_string().contains("rewrite")));
+    }
 }

@@ -75,6 +75,22 @@ fn redis_and_valkey_open_our_aof_after_a_clean_stop() {
 }
 
 #[test]
+fn redis_replays_the_commands_that_only_it_has() {
+    let Some(redis) = Peer::all().find(|peer| peer.name == "redis") else { return };
+    let mut server = Server::start(&[]);
+    let lines = "SET a 1;BITOP ONE b a a;INCREX n;MSETEX 1 c 1 EX 9000;DELEX a IFNE 2;XADD s 1 f v;\
+        XADD s IDMP p m * f v;XCFGSET s IDMP-MAXSIZE 5;XGROUP CREATE s g 0;XACKDEL s g IDS 1 1;\
+        XDELEX s DELREF IDS 1 1;XADD s ACKED MAXLEN 5 * f v";
+    lines.split(';').for_each(|line| drop(ask(&server, &words(line))));
+    let expected = redis.values(&server);
+    shut_down(&mut server, &["NOSAVE"]);
+    server.set_program(&redis.program);
+    server.set_flags(&["--appendonly", "yes"]);
+    server.restart();
+    assert_same(&redis.values(&server), &expected);
+}
+
+#[test]
 fn we_open_the_dump_of_redis() {
     let Some(redis) = tools::redis_server() else { return };
     let mut server = Server::start_program(redis, &[]);

@@ -152,3 +152,22 @@ fn the_folder_of_a_redis_cluster_node_is_left_untouched() {
         }
     }
 }
+
+#[test]
+fn the_settings_and_users_that_a_peer_has_rewritten_load() {
+    for peer in Peer::all() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("redis.conf");
+        fs::write(&path, "").unwrap();
+        let mut server = Server::start_program(&peer.program, &[path.to_str().unwrap()]);
+        ask(&server, &["ACL", "SETUSER", "ada", "on", ">pw", "%R~a*", "+get", "(~b* +set)"]);
+        ask(&server, &words("CONFIG SET maxmemory 1gb"));
+        ask(&server, &words("CONFIG REWRITE"));
+        server.set_program(tools::slotraft());
+        server.restart();
+        assert_eq!(ask(&server, &words("ACL DRYRUN ada SET b 1")), Value::ok());
+        assert_ne!(ask(&server, &words("ACL DRYRUN ada SET a 1")), Value::ok());
+        let limit = ask(&server, &words("CONFIG GET maxmemory"));
+        assert_eq!(limit.get("maxmemory"), Some(&Value::bulk("1073741824")));
+    }
+}
