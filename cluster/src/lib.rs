@@ -12,6 +12,7 @@ mod control;
 pub mod damage;
 mod detector;
 pub mod files;
+pub mod fuzzing;
 mod gate;
 mod ids;
 mod log;

@@ -14,6 +14,7 @@ pub mod config;
 mod connection;
 mod contact;
 mod diagnostics;
+pub mod fuzzing;
 mod keyspace;
 mod listener;
 mod logging;

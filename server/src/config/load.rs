@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use slotraft_proto::{glob, words};
 
+use super::Settings;
 use super::actions::Line;
 use super::directive::{Directive, Values};
 use super::error::{ConfigError, Place};
@@ -58,6 +59,13 @@ pub(super) fn load(
         config.databases = config.cluster_databases;
     }
     Ok((loader.values, file))
+}
+
+impl Settings {
+    /// As if the text had come from standard input.
+    pub(crate) fn of_text(text: &[u8]) -> Result<Settings, ConfigError> {
+        Settings::load_from(vec!["-".into()], text, PathBuf::from("."))
+    }
 }
 
 /// Turns `--name value ...` into the words of a line. The shell has already done the unquoting.
