@@ -207,3 +207,16 @@ fn neither_side_of_an_open_slot_can_be_taken_away_from_under_its_keys() {
     }
     expect(ask(source, &format!("CLUSTER FORGET {}", id(target))), "ERR Can't forget a master");
 }
+
+/// A source that had yet to hear of a move sent plain `RESTORE`s, and its keys ended up on both sides.
+#[test]
+fn no_key_is_offered_to_another_shard_outside_a_move() {
+    let cluster = pair();
+    let [source, target] = &cluster.nodes[..] else { unreachable!() };
+    order(source, "SET {b}1 one");
+    expect(ask(source, &migrate(target, "{b}1 0 50")), "ERR Hash slot 3300 is not migrating");
+    assert!(!ask(target, "INFO commandstats").text().unwrap().contains("restore"));
+    order(target, &format!("CLUSTER SETSLOT {SLOT} IMPORTING {}", id(source)));
+    order(source, &migrate(target, "{b}1 0 5000"));
+    expect(ask(source, "GET {b}1"), &redirect("ASK", target));
+}

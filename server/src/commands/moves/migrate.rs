@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use slotraft_cluster::moves::{Fault, Intent, Part, Ticket, Verdict};
-use slotraft_cluster::{Access, Offset, Tenure};
+use slotraft_cluster::{Access, Offset, ShardId, Tenure, View};
 use slotraft_proto::number::parse_i64;
 use slotraft_proto::request::{self, Request};
 use slotraft_proto::slot::Slot;
@@ -29,6 +29,9 @@ use crate::value::ValueRef;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
+/// How long, and how often, it looks for a move that another node may have heard of first.
+const NEWS_PATIENCE: Duration = Duration::from_secs(1);
+const NEWS_PAUSE: Duration = Duration::from_millis(10);
 /// The worker's other clients move to another thread while a value with more parts is dumped.
 const MANY_PARTS: usize = 1024;
 
@@ -167,26 +170,45 @@ impl Drop for Frozen<'_> {
 
 impl Job<'_> {
     /// The open move that the keys belong to. They may go nowhere else, or they could not be found.
+    ///
+    /// Nor do they go to another shard without one. Its primary may know of a move before this node does,
+    /// and would take copies that nothing undoes.
     async fn open_move(&self) -> Result<Option<(Ticket, Slot)>, CommandError> {
-        let (view, slot) = (self.server.shard.view(), Slot::of_key(self.names[0]));
-        let part = self.with_keys(|db| Ok(db.slot(slot).door.part())).await?;
-        let Part::Migrating(ticket) = part else { return Ok(None) };
-        let target = view.topology.moves.open_on(slot).ok_or(INTERRUPTED)?.target.shard;
-        let port = parse_i64(self.options.port).and_then(|port| u16::try_from(port).ok());
-        let members =
-            view.topology.shards.get(&target).into_iter().flat_map(|shard| &shard.members);
-        let names = Vec::from_iter(members.flat_map(|&member| contact::all_names(&view, member)));
-        for (host, known_port) in names {
-            if Some(known_port) == port && remote::is_same_host(host, &self.options).await {
-                let no_database = remote::refusal("ERR SELECT is not allowed in cluster mode");
-                return if self.options.db == 0 {
-                    Ok(Some((ticket, slot)))
-                } else {
-                    Err(no_database)
-                };
+        let slot = Slot::of_key(self.names[0]);
+        let deadline = Instant::now() + self.options.timeout.min(NEWS_PATIENCE);
+        let refuse =
+            |state| Err(CommandError::general(format_args!("Hash slot {slot} is {state}")));
+        loop {
+            let part = self.with_keys(|db| Ok(db.slot(slot).door.part())).await?;
+            let view = self.server.shard.view();
+            match (part, self.destination(&view).await) {
+                (Part::Migrating(ticket), shard) => {
+                    let target = view.topology.moves.open_on(slot).ok_or(INTERRUPTED)?.target.shard;
+                    return match self.options.db {
+                        _ if shard != Some(target) => refuse("migrating to another node"),
+                        0 => Ok(Some((ticket, slot))),
+                        _ => Err(remote::refusal("ERR SELECT is not allowed in cluster mode")),
+                    };
+                }
+                (_, None) => return Ok(None),
+                _ if Instant::now() >= deadline => return refuse("not migrating"),
+                _ => sleep(NEWS_PAUSE).await,
             }
         }
-        Err(CommandError::general(format_args!("Hash slot {slot} is migrating to another node")))
+    }
+
+    /// The other shard of this cluster that the keys are addressed to, if any.
+    async fn destination(&self, view: &View) -> Option<ShardId> {
+        let port = u16::try_from(parse_i64(self.options.port)?).ok()?;
+        for shard in view.topology.shards.values().filter(|it| !it.members.contains(&view.me)) {
+            let names = shard.members.iter().flat_map(|&member| contact::all_names(view, member));
+            for (host, known_port) in Vec::from_iter(names) {
+                if known_port == port && remote::is_same_host(host, &self.options).await {
+                    return Some(shard.id);
+                }
+            }
+        }
+        None
     }
 
     /// Returns whether there were any keys.
