@@ -98,10 +98,7 @@ impl<'a> Nemesis<'a> {
         let (start, mut faults) = (Instant::now(), faults.iter().peekable());
         while faults.peek().is_some() || !self.strikes.is_empty() {
             for (number, node) in self.nodes.iter_mut().enumerate() {
-                let excuses = |it: &Strike| {
-                    it.nodes.contains(&number)
-                        && (it.kind.ends_process() || it.kind == Kind::FullDisk)
-                };
+                let excuses = |it: &Strike| it.nodes.contains(&number) && it.kind.ends_process();
                 node.reap(self.strikes.iter().any(excuses))?;
             }
             let now = start.elapsed();

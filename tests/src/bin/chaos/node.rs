@@ -77,7 +77,8 @@ impl Node {
         Ok(())
     }
 
-    /// Notes whether the process has ended by itself, which is an error unless `may_exit`.
+    /// Notes whether the process has ended by itself, which is an error unless `may_exit`. A node may
+    /// also give up if its disk is full as it starts, joins or leaves.
     pub fn reap(&mut self, may_exit: bool) -> Result<()> {
         if let Some(process) = &mut self.process
             && let Some(status) = process.try_wait()?
@@ -85,9 +86,16 @@ impl Node {
             (self.process, self.frozen) = (None, false);
             let log = self.log()?;
             let last = log.lines().last().unwrap_or_default();
-            ensure!(may_exit, "node {} stopped by itself ({status}): {last}", self.number);
+            let is_excused = may_exit || last.contains("No space left on device");
+            ensure!(is_excused, "node {} stopped by itself ({status}): {last}", self.number);
         }
         Ok(())
+    }
+
+    /// Once the faults have ended: starts it again if it gave up on a full disk at the last moment.
+    pub fn supervise(&mut self) -> Result<()> {
+        self.reap(false)?;
+        if self.is_running() { Ok(()) } else { self.start() }
     }
 
     pub fn log(&self) -> Result<String> {
@@ -124,6 +132,7 @@ fn flags(number: usize, setup: &Setup) -> String {
     };
     format!(
         "--bind {} --port {PORT} --protected-mode no --enable-debug-command yes \
+         --loglevel verbose \
          --cluster-enabled yes {cluster} {persistence} {sizes}",
         network::ip(number)
     )

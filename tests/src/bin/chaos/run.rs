@@ -72,7 +72,7 @@ impl Run<'_> {
             self.journal.note(format!("round {round} of {}, in {layout}", self.setup));
             let first = self.clients.object_count();
             let mended = self.storm(layout).and_then(|()| self.mend());
-            self.nodes.iter_mut().try_for_each(|node| node.reap(false))?;
+            self.nodes.iter_mut().try_for_each(Node::supervise)?;
             // A wrong answer is worse than a cluster that does not mend, and may be what shows why.
             self.clients.verify(first, mended.is_ok(), self.folder)?;
             layout = mended?;
@@ -116,22 +116,26 @@ impl Run<'_> {
                 scope.spawn(move || operator.change_members(layout, members))
             });
             let machines = (&mut self.nodes[..], &mut self.network);
-            let outcome =
+            let mut outcome =
                 Nemesis::new(setup, journal, envelope, machines, layout.clone()).rage(&faults);
-            let ended = Instant::now();
+            let (ended, awaits) = (Instant::now(), outcome.is_ok());
             calm.store(true, Relaxed);
             journal.note("the faults have ended");
-            let outcome = outcome.and_then(|()| clients::await_service());
-            if outcome.is_ok() {
-                journal.recovered(ended.elapsed());
+            let service = scope.spawn(move || {
+                let outcome = awaits.then(clients::await_service);
+                stop.store(true, Relaxed);
+                outcome.map_or(Ok(()), |it| it.map(|()| journal.recovered(ended.elapsed())))
+            });
+            let waits = Vec::from_iter([service].into_iter().chain(members));
+            while !waits.iter().all(|thread| thread.is_finished()) {
+                outcome = outcome.and(self.nodes.iter_mut().try_for_each(Node::supervise));
+                if stop.load(Relaxed) {
+                    // The tool waits for open slots.
+                    let _ = operator.finish_moves(&mut Rng::new());
+                }
+                sleep(RETRY_PAUSE);
             }
-            stop.store(true, Relaxed);
-            // The tool waits for open slots.
-            while members.as_ref().is_some_and(|thread| !thread.is_finished()) {
-                let _ = operator.finish_moves(&mut Rng::new());
-                sleep(5 * RETRY_PAUSE);
-            }
-            outcome.and(members.map_or(Ok(()), |it| it.join().expect("the operator panicked")))
+            waits.into_iter().fold(outcome, |all, it| all.and(it.join().expect("it panicked")))
         })
     }
 
