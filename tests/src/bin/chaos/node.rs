@@ -11,6 +11,9 @@ use slotraft_tests::disk::Disk;
 use crate::network::{self, PORT, SEATS, SPARE};
 use crate::setup::{Persistence, Setup};
 
+/// How a node says that it gives up because of a full disk.
+const FULL_DISK: [&str; 2] = ["No space left on device", "the disk takes no writes"];
+
 pub struct Node {
     pub disk: Disk,
     number: usize,
@@ -86,7 +89,7 @@ impl Node {
             (self.process, self.frozen) = (None, false);
             let log = self.log()?;
             let last = log.lines().last().unwrap_or_default();
-            let is_excused = may_exit || last.contains("No space left on device");
+            let is_excused = may_exit || FULL_DISK.iter().any(|words| last.contains(words));
             ensure!(is_excused, "node {} stopped by itself ({status}): {last}", self.number);
         }
         Ok(())
@@ -132,8 +135,7 @@ fn flags(number: usize, setup: &Setup) -> String {
     };
     format!(
         "--bind {} --port {PORT} --protected-mode no --enable-debug-command yes \
-         --loglevel verbose \
-         --cluster-enabled yes {cluster} {persistence} {sizes}",
+         --loglevel verbose --cluster-enabled yes {cluster} {persistence} {sizes}",
         network::ip(number)
     )
 }
