@@ -24,11 +24,34 @@ use crate::setup::Setup;
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A round's change of members.
+#[derive(Clone, Copy)]
+pub enum Errand {
+    AddShard,
+    AddReplica,
+    RemoveSpare,
+    /// Takes another node out, and puts it back.
+    Rejoin,
+}
+
+impl Errand {
+    pub fn choose(layout: &Layout, rng: &mut Rng) -> Option<Errand> {
+        match (rng.u8(..5), layout.shard_of(SPARE)) {
+            (0, None) => Some(Errand::AddShard),
+            (1, None) => Some(Errand::AddReplica),
+            (0 | 1, Some(_)) => Some(Errand::RemoveSpare),
+            (2, _) => Some(Errand::Rejoin),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Operator<'a> {
     pub setup: &'a Setup,
     pub journal: &'a Journal,
     pub envelope: &'a Envelope<'a>,
+    pub errand: Option<Errand>,
     /// Set when the faults have ended.
     pub calm: &'a AtomicBool,
 }
@@ -84,7 +107,11 @@ impl Operator<'_> {
         let source = layout.owner(slot).context("no owner")?.primary();
         let others = layout.shards.iter().filter(|shard| shard.primary() != source);
         // A wiped node has no slots either, and a slot would keep it from taking its old place.
-        let others = others.filter(|shard| shard.has_slots() || shard.primary().node == SPARE);
+        let others = others.filter(|shard| match (shard.primary().node, self.errand) {
+            // The tool rightly refuses to drop a shard that has gained slots behind its back.
+            (SPARE, Some(Errand::AddReplica | Errand::RemoveSpare)) => false,
+            (node, _) => node == SPARE || shard.has_slots(),
+        });
         let target = rng.choice(Vec::from_iter(others)).context("no other shard")?.primary();
         if rng.bool() || !opened.insert(slot) {
             let command = format!("CLUSTER MIGRATION IMPORT {slot} {slot}");
@@ -125,20 +152,23 @@ impl Operator<'_> {
         self.look(rng)?.moves.iter().try_for_each(|open| self.advance(open, 1000))
     }
 
-    /// Adds or removes the spare, or takes another node out and puts it back.
     pub fn change_members(self, layout: &Layout, mut rng: Rng) -> Result<()> {
         sleep(Duration::from_millis(rng.u64(..2000)));
         let (node, spare) = (rng.usize(..SEATS), network::address(SPARE));
         let (shard, address) = (layout.shard_of(node).context("no shard")?, network::address(node));
-        match (rng.u8(..5), layout.shard_of(SPARE)) {
-            (0, None) => self.run_tool("shards added", &format!("add {spare} --primary")),
-            (1, None) => {
+        match (self.errand, layout.shard_of(SPARE)) {
+            (Some(Errand::AddShard), _) => {
+                self.run_tool("shards added", &format!("add {spare} --primary"))
+            }
+            (Some(Errand::AddReplica), _) => {
                 self.run_tool("replicas added", &format!("add {spare} --replica-of {address}"))
             }
-            (0 | 1, Some(own)) if self.envelope.admit_removal(own) => {
+            (Some(Errand::RemoveSpare), Some(own)) if self.envelope.admit_removal(own) => {
                 self.run_tool("nodes removed", &format!("remove {spare}"))
             }
-            (2, _) if shard.members.len() > 1 && self.envelope.admit_removal(shard) => {
+            (Some(Errand::Rejoin), _)
+                if shard.members.len() > 1 && self.envelope.admit_removal(shard) =>
+            {
                 let peer = shard.nodes().find(|&it| it != node).map(network::address);
                 self.run_tool("nodes removed", &format!("remove {address}"))?;
                 let peer = peer.context("no peer")?;

@@ -17,7 +17,7 @@ use crate::layout::{self, Layout, Shard};
 use crate::nemesis::Nemesis;
 use crate::network::{self, NODES, Network, SEATS};
 use crate::node::Node;
-use crate::operator::Operator;
+use crate::operator::{Errand, Operator};
 use crate::router::ask;
 use crate::schedule;
 use crate::setup::Setup;
@@ -106,7 +106,8 @@ impl Run<'_> {
         let faults = schedule::round(rng, &setup.kinds);
         let (envelope, calm, stop) =
             (&Envelope::new(setup), &AtomicBool::new(false), &false.into());
-        let (operator, layout) = (Operator { setup, journal, envelope, calm }, &layout);
+        let errand = Errand::choose(&layout, rng);
+        let (operator, layout) = (Operator { setup, journal, envelope, errand, calm }, &layout);
         thread::scope(|scope| {
             clients.start(scope, rng, stop);
             let [chores, moves, members] = [(); 3].map(|()| rng.fork());
@@ -143,7 +144,8 @@ impl Run<'_> {
         let Run { setup, journal, .. } = *self;
         let (envelope, calm) = (&Envelope::new(setup), &AtomicBool::new(true));
         insist("the cluster does not mend", || {
-            Operator { setup, journal, envelope, calm }.finish_moves(&mut Rng::new())?;
+            Operator { setup, journal, envelope, errand: None, calm }
+                .finish_moves(&mut Rng::new())?;
             let layout = Layout::when_whole(setup)?;
             let equal = layout.shards.iter().try_for_each(Shard::check_copies_equal);
             equal.context("copies differ").map(|()| layout)
