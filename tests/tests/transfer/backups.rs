@@ -74,18 +74,18 @@ fn a_backup_that_is_not_whole_is_refused_before_anything_changes() {
 fn keys_that_a_move_left_behind_do_not_come_back() {
     let (source, target, folder) = (our_cluster(2, 0), our_lone(""), tempfile::tempdir().unwrap());
     fill(&source);
-    // `{a}` goes to the first shard, whose file is restored first, and the second keeps its old copy.
+    // `{a}` goes to the first shard, and the second keeps a part of its old copy.
     run(&source.nodes[1], "DEBUG PAUSE-MOVES SWEEPING");
     run(&source.nodes[0], "CLUSTER MIGRATION IMPORT 15495 15495");
     wait_until("the slot has moved", || {
         (0..2).all(|it| source.copies_seen_by(it, "{a}") == Some(vec![0]))
     });
-    source.writer().insist(&["DEL", "{a}:1"]);
-    source.writer().insist(&["SET", "{a}:2", "new"]);
-    expect(&format!("backup {} --from {}", folder.path().display(), source.address()), 0, "whole");
-    transfer(&format!("restore {} --to {}", folder.path().display(), target.address()));
-    assert_eq!(
-        run(&target.nodes[0], "MGET {a}:1 {a}:2 {a}:3").to_string(),
-        r#"[(nil), "new", "3"]"#
-    );
+    (0..300).for_each(|number| _ = run(&source.nodes[0], &format!("DEL {{a}}:{number}")));
+    let (folder, to) = (folder.path().display(), target.address());
+    expect(&format!("backup {folder} --from {}", source.address()), 0, "whole");
+    let revived = || run(&target.nodes[0], "KEYS {a}:*").items().unwrap().len();
+    transfer(&format!("restore {folder} --to {to}"));
+    assert_eq!(revived(), 0);
+    transfer(&format!("import {folder}/shard-1.rdb --to {to} --replace"));
+    assert_ne!(revived(), 0, "the move left nothing behind");
 }

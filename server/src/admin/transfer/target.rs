@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use parking_lot::Mutex;
 use slotraft_proto::rdb::ValueType;
 use slotraft_proto::request::Parser;
@@ -24,6 +24,7 @@ use crate::table::Entry;
 const MAX_WHOLE: usize = 16 << 20;
 /// Redis's default for `proto-max-bulk-len`, for a target that does not tell.
 const USUAL_MAX_BULK: usize = 512 << 20;
+const MAX_FLUSHES: usize = 5;
 /// How many keys a report names.
 pub const MAX_NAMED: usize = 20;
 
@@ -165,7 +166,9 @@ impl Target {
     /// Empties the chosen databases.
     pub fn flush(&mut self) -> anyhow::Result<()> {
         // Keys escape in a slot that moves between two of the calls.
+        let mut rounds = 0..MAX_FLUSHES;
         while self.site.count()?.keys > 0 {
+            ensure!(rounds.next().is_some(), "the target does not stay empty: stop its writers");
             self.site.on_each(|site, node| {
                 let info = Info(site.call(node, &["INFO", "keyspace"])?.into_text());
                 for (db, _) in site.databases_in(&info) {

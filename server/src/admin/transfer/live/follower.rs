@@ -46,6 +46,7 @@ pub struct Follower<'a> {
     backlog: Backlog,
     pace: Pace,
     sweep: Option<Sweep>,
+    has_swept: bool,
     /// The slots for the next sweep.
     unswept: SlotSet,
     has_stale_libraries: bool,
@@ -76,6 +77,7 @@ impl<'a> Follower<'a> {
             backlog: Backlog::default(),
             pace: Pace::default(),
             sweep: None,
+            has_swept: false,
             unswept: SlotSet::default(),
             has_stale_libraries: true,
             samples: VecDeque::new(),
@@ -105,6 +107,11 @@ impl<'a> Follower<'a> {
                 continue;
             }
             is_idle = !self.copy_stale(false)? & !self.sweep_some()?;
+            // A source whose every write calls for a sweep never settles.
+            let is_following = self.is_settled() || self.has_swept;
+            if is_following && !cut_over.is_asked() && !std::mem::replace(&mut has_told, true) {
+                self.progress = Progress::start(FOLLOWING.into(), None);
+            }
             if !self.is_settled() {
                 goal = None;
                 continue;
@@ -112,9 +119,6 @@ impl<'a> Follower<'a> {
                 self.feeds.confirm();
             }
             if !cut_over.is_asked() {
-                if !std::mem::replace(&mut has_told, true) {
-                    self.progress = Progress::start(FOLLOWING.into(), None);
-                }
                 continue;
             }
             match goal.as_ref().and_then(|goal| self.feeds.distance_to(goal)) {
@@ -262,7 +266,7 @@ impl<'a> Follower<'a> {
         let started = Instant::now();
         while let Some(sweep) = self.sweep.as_mut().filter(|_| started.elapsed() < TURN) {
             let Some(findings) = sweep.step(self.source, &mut self.target.site)? else {
-                self.sweep = None;
+                (self.sweep, self.has_swept) = (None, true);
                 break;
             };
             let unmarked = |content| Reading { content, between: None };
