@@ -229,3 +229,23 @@ fn a_port_that_was_asked_for_is_not_given_up() {
     let output = Local::fail_to_start(dir.path(), &["--port", &ports.first().to_string()]);
     assert!(output.contains(&format!("port {taken} is in use")), "{output}");
 }
+
+#[test]
+fn a_cluster_that_was_given_a_password_takes_it() {
+    let (dir, ports) = (TempDir::new().unwrap(), Ports::reserve(NODES as u16));
+    let port = ports.first().to_string();
+    let local = Local::start(dir.path(), &["--port", &port, "--password", "sesame"]);
+    let mut tool = Command::new(tools::slotraft());
+    tool.args(["cluster", "--yes", "--seed", &format!("127.0.0.1:{port}"), "--password", "sesame"]);
+    assert!(
+        tool.args(["acl", "set", "ada", "on >sesame ~* &* +@all"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    local.interrupt();
+    let complaint = Local::fail_to_start(dir.path(), &["--user", "ada", "--password", "guess"]);
+    assert!(complaint.contains("does not accept this user and password"), "{complaint}");
+    Local::start(dir.path(), &["--user", "ada", "--password", "sesame"]).interrupt();
+}

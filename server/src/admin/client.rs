@@ -39,10 +39,6 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(address: SocketAddr) -> anyhow::Result<Client> {
-        Client::open(address, None).with_context(|| format!("cannot reach {address}"))
-    }
-
     /// Tries each of the host's addresses. A TLS handshake comes with the first command.
     pub fn dial(endpoint: &Endpoint, tls: Option<&Arc<ClientConfig>>) -> anyhow::Result<Client> {
         let mut client = Err(anyhow!("it has no address"));

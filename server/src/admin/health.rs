@@ -1,13 +1,14 @@
 //! `slotraft health`: a check by exit status, for an image that has no shell and no curl.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::client::Client;
+use super::endpoint::Endpoint;
+use super::login::{Login, LoginOptions};
 use crate::monitoring::health::Check;
 
 /// More than any answer to a check.
@@ -22,7 +23,7 @@ pub struct Options {
     check: Check,
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
-    /// The node's client port. A password is taken from REDISCLI_AUTH
+    /// The node's client port
     #[arg(long, default_value_t = 6379)]
     port: u16,
     /// Ask this port instead, which needs no password or TLS and answers while the data loads
@@ -31,13 +32,15 @@ pub struct Options {
     /// How many seconds to wait for the answer
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=30))]
     timeout: u64,
+    #[command(flatten)]
+    login: LoginOptions,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     let (name, seconds, (sender, answer)) =
         (options.check.name(), options.timeout, mpsc::channel());
     // On a thread, so that one limit covers looking up, connecting and waiting.
-    std::thread::spawn(move || sender.send(ask(&options)));
+    std::thread::spawn(move || sender.send(ask(options)));
     let answer = answer.recv_timeout(Duration::from_secs(seconds));
     let verdict = answer.map_err(|_| anyhow!("no answer in {seconds} s"))??;
     ensure!(verdict == "ok", "not {name}: {verdict}");
@@ -45,27 +48,23 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Asks at each of the host's addresses until one answers.
-fn ask(options: &Options) -> anyhow::Result<String> {
-    let (host, check) = (options.host.as_str(), options.check);
-    let addresses = (host, options.metrics_port.unwrap_or(options.port)).to_socket_addrs();
-    let ask_at = if options.metrics_port.is_some() { over_http } else { as_client };
-    let mut answer = Err(anyhow!("{host} has no address"));
-    for address in addresses.with_context(|| format!("cannot find {host}"))? {
-        answer = answer.or_else(|_| ask_at(address, check));
+fn ask(Options { check, host, port, metrics_port, login, .. }: Options) -> anyhow::Result<String> {
+    let node = Endpoint { host, port: metrics_port.unwrap_or(port) };
+    if metrics_port.is_none() {
+        return as_client(&Login::new(login)?, &node, check);
+    }
+    let mut answer = Err(anyhow!("{} has no address", node.host));
+    for address in node.resolve()? {
+        answer = answer.or_else(|_| over_http(address, check));
     }
     answer
 }
 
-fn as_client(address: SocketAddr, check: Check) -> anyhow::Result<String> {
-    let mut client = Client::connect(address)?;
-    if let Some(password) = std::env::var("REDISCLI_AUTH").ok().filter(|it| !it.is_empty()) {
-        // The error would quote the password.
-        client.call(&["AUTH", &password]).ok().context("REDISCLI_AUTH was not accepted")?;
-    }
+fn as_client(login: &Login, node: &Endpoint, check: Check) -> anyhow::Result<String> {
+    let mut client = login.open_plain(node).with_context(|| format!("cannot reach {node}"))?;
     let (info, field) = (client.call(&["INFO", "health"])?, format!("slotraft_{}:", check.name()));
     let verdict = info.lines().find_map(|line| line.strip_prefix(&field));
-    verdict.map(String::from).with_context(|| format!("{address} is not a slotraft node"))
+    verdict.map(String::from).with_context(|| format!("{node} is not a slotraft node"))
 }
 
 fn over_http(address: SocketAddr, check: Check) -> anyhow::Result<String> {

@@ -1,7 +1,7 @@
 //! `slotraft local`: three primaries and three replicas on this machine, as child processes.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -11,7 +11,9 @@ use anyhow::{Context, bail, ensure};
 use slotraft_proto::slot::SLOT_COUNT;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::client::Client;
+use super::client::{Client, Refused};
+use super::endpoint::Endpoint;
+use super::login::{Credentials, Login};
 use crate::config::BUS_PORT_OFFSET;
 use crate::startup::lock_folder;
 
@@ -43,6 +45,8 @@ pub struct Options {
     /// Delete the data of earlier runs
     #[arg(long)]
     fresh: bool,
+    #[command(flatten, next_help_heading = "Logging in, if the cluster has been given users")]
+    credentials: Credentials,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
@@ -53,6 +57,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if options.fresh {
         wipe(&dir)?;
     }
+    let login = Login::without_tls(options.credentials.clone())?;
     let remembered = remembered_port(&dir)?;
     let port = choose_port(options.port, remembered)?;
 
@@ -64,7 +69,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         for number in 0..NODES {
             let metrics_port = options.metrics_port.filter(|_| number == 0).unwrap_or(0);
             let dir = node_dir(&cluster.dir, number);
-            cluster.nodes.push(Node::start(dir, port + number, metrics_port)?);
+            cluster.nodes.push(Node::start(dir, port + number, metrics_port, login.clone())?);
         }
         loop {
             tokio::select! {
@@ -152,6 +157,11 @@ impl Cluster {
             self.nodes.iter().any(|node| node.state != State::Stopped),
             "every node has stopped"
         );
+        if !started
+            && let Some(error) = self.nodes[0].client().err().filter(|it| it.is::<Refused>())
+        {
+            return Err(error.context("cannot log in to the cluster"));
+        }
         if !self.formed {
             let Ok(mut clients) =
                 self.nodes.iter().map(Node::client).collect::<Result<Vec<_>, _>>()
@@ -257,12 +267,13 @@ struct Node {
     dir: PathBuf,
     port: u16,
     metrics_port: u16,
+    login: Login,
     process: Child,
     state: State,
 }
 
 impl Node {
-    fn start(dir: PathBuf, port: u16, metrics_port: u16) -> anyhow::Result<Node> {
+    fn start(dir: PathBuf, port: u16, metrics_port: u16, login: Login) -> anyhow::Result<Node> {
         fs::create_dir_all(&dir)?;
         let log = File::options().create(true).append(true).open(dir.join("log"))?;
         let mut command = Command::new(std::env::current_exe()?);
@@ -283,12 +294,13 @@ impl Node {
             dir,
             port,
             metrics_port,
+            login,
             state: State::Running,
         })
     }
 
     fn client(&self) -> anyhow::Result<Client> {
-        Client::connect(SocketAddr::from((HOST, self.port)))
+        self.login.open(&Endpoint { host: HOST.to_string(), port: self.port })
     }
 
     /// Whether it sees every slot served and, if it is a replica, follows its primary.
@@ -323,7 +335,7 @@ impl Node {
                 self.state = State::Stopped;
             }
             (State::Killed(at), _) if at.elapsed() >= RESTART_DELAY => {
-                *self = Node::start(self.dir.clone(), port, self.metrics_port)?
+                *self = Node::start(self.dir.clone(), port, self.metrics_port, self.login.clone())?
             }
             _ => {}
         }

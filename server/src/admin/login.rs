@@ -9,15 +9,21 @@ use super::client::{Client, Refused};
 use super::endpoint::Endpoint;
 use crate::config::Config;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Logging in")]
-pub struct LoginOptions {
+#[derive(Clone, Default, clap::Args)]
+pub struct Credentials {
     /// The user to log in as [default: default]
     #[arg(long, global = true)]
     user: Option<String>,
     /// Its password. REDISCLI_AUTH holds it out of sight of other processes
     #[arg(long, short = 'a', alias = "pass", global = true, allow_hyphen_values = true)]
     password: Option<String>,
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Logging in")]
+pub struct LoginOptions {
+    #[command(flatten)]
+    credentials: Credentials,
     /// Connect with TLS
     #[arg(long, global = true, requires = "cacert")]
     tls: bool,
@@ -73,10 +79,16 @@ impl Login {
         Login::named(options, Names("--", "REDISCLI_AUTH"))
     }
 
+    pub fn without_tls(credentials: Credentials) -> anyhow::Result<Login> {
+        Login::new(LoginOptions { credentials, ..LoginOptions::default() })
+    }
+
     pub fn for_source(options: SourceLoginOptions) -> anyhow::Result<Login> {
         let options = LoginOptions {
-            user: options.source_user,
-            password: options.source_password,
+            credentials: Credentials {
+                user: options.source_user,
+                password: options.source_password,
+            },
             tls: options.source_tls,
             cacert: options.source_cacert,
             cert: options.source_cert,
@@ -88,7 +100,8 @@ impl Login {
     fn named(options: LoginOptions, names: Names) -> anyhow::Result<Login> {
         let Names(dashes, variable) = names;
         let inherited = || std::env::var(variable).ok().filter(|it| !it.is_empty());
-        let (user, password) = (options.user, options.password.or_else(inherited));
+        let Credentials { user, password } = options.credentials;
+        let password = password.or_else(inherited);
         ensure!(
             user.is_none() || password.is_some(),
             "{dashes}user needs a password, in {dashes}password or {variable}"

@@ -143,9 +143,10 @@ fn health_needs_the_password_only_on_the_client_port() {
         )
     };
     assert_eq!(check("SECRET"), (0, "ready".into()));
-    assert_eq!(check("guess"), (1, "slotraft: REDISCLI_AUTH was not accepted".into()));
-    let (status, complaint) = check("");
-    assert!(status == 1 && complaint.contains("NOAUTH"), "{complaint}");
+    let refusal =
+        |cause| (1, format!("slotraft: cannot reach 127.0.0.1:{}: {cause}", server.port()));
+    assert_eq!(check("guess"), refusal("it does not accept this user and password"));
+    assert_eq!(check(""), refusal("it needs a password, in --password or REDISCLI_AUTH"));
     assert_eq!(health(&["--metrics-port", &monitor.port()]), (0, "ready".into()));
     assert!(["/", "/metrics"].iter().all(|path| !monitor.get(path).body.contains("SECRET")));
 }

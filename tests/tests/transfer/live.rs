@@ -29,8 +29,15 @@ fn a_redis_cluster_moves_in_under_writes_and_back_out() {
     let Some(redis) = tools::redis_server() else { return };
     let (theirs, ours) = (peer_cluster(&redis, 3, 0), our_cluster(2, 1));
     fill(&theirs);
-    let there = follow_under_writes(&theirs, &ours, "");
-    let back = follow_under_writes(&ours, &theirs, "--replace");
+    // These are the rights that the manual asks for.
+    let rights =
+        "+@read +@connection +info +cluster|slots +cluster|nodes +function|list +psync +replconf";
+    for node in theirs.nodes.iter().chain(&ours.nodes) {
+        run(node, &format!("ACL SETUSER reader on >sesame ~* {rights}"));
+    }
+    let login = "--source-user reader --source-password sesame";
+    let there = follow_under_writes(&theirs, &ours, login);
+    let back = follow_under_writes(&ours, &theirs, &format!("{login} --replace"));
     assert!(!there.contains("SCAN") && !back.contains("SCAN"));
 }
 
@@ -160,9 +167,26 @@ fn each_end_has_its_own_password_and_certificates() {
     expect(&import, 1, "--source-password or SLOTRAFT_SOURCE_AUTH");
     let refusal = expect(&format!("{import} --source-password hunter2"), 1, "does not accept");
     assert!(!refusal.contains("hunter2"));
+    let check = format!("health --port {} --user writer --password hunter2", ports.first() + 1);
+    expect(&format!("{check} --timeout 30 {}", tls("--", &authorities[1])), 0, "ready");
     transfer(&format!("{import} --source-user reader --source-password sesame"));
     for admin in &mut admins {
         admin.call(&["CONFIG", "SET", "requirepass", ""]).unwrap();
     }
     assert_equal(&source, &target);
+}
+
+#[test]
+fn a_value_that_slotraft_lacks_is_named_and_the_rest_arrives() {
+    let Some(redis) = tools::redis_server() else { return };
+    let (source, target) = (lone(&redis, ""), our_lone(""));
+    for command in ["ARSET array 0 first", "MSET a 1 b 2", "SAVE"] {
+        run(&source.nodes[0], command);
+    }
+    let (file, to) = (source.nodes[0].dir().join("dump.rdb"), target.address());
+    expect(&format!("import {} --to {to} --replace", file.display()), 1, "an array (ARSET)");
+    let report =
+        expect(&format!("import {} --to {to} --once", source.address()), 3, "1 difference");
+    assert!(report.contains("\"array\": an array (ARSET)"));
+    assert_eq!(run(&target.nodes[0], "DBSIZE"), Value::Integer(2));
 }
