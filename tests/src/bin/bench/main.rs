@@ -73,11 +73,15 @@ enum Part {
     },
     /// From the loss of a primary to the next acknowledged write
     Failover,
-    /// Restarts and the loss of a host, and loads that must cause no failover
+    /// How long clients wait in a rolling restart, and when a host is lost
+    Stalls,
+    /// Loads that must cause no failover, and a replica that is added at the peak write rate
     Steady {
         /// How long every core is kept busy
         #[arg(long, default_value_t = 10.0)]
         minutes: f64,
+        #[arg(long, default_value_t = 3_000_000)]
+        flushed_keys: u64,
     },
     /// Forming, failing over and idling with 30 nodes
     Scale,
@@ -132,7 +136,10 @@ fn main() -> Result<()> {
         Some(Part::Pauses { ref only }) => pauses::measure(only)?,
         Some(Part::Leaderboard { players }) => leaderboard::measure(players)?,
         Some(Part::Failover) => failover::measure(),
-        Some(Part::Steady { minutes }) => steady::measure(&options, minutes)?,
+        Some(Part::Stalls) => steady::measure_stalls(),
+        Some(Part::Steady { minutes, flushed_keys }) => {
+            steady::measure(&options, minutes, flushed_keys)?
+        }
         Some(Part::Scale) => scale::measure(),
         Some(Part::Moves(sizes)) => moves::measure(sizes)?,
         Some(Part::Cache) => cache::measure(&options)?,

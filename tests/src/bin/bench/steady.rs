@@ -14,14 +14,13 @@ use crate::servers::resident_bytes;
 use crate::{FILL_PIPELINE, Options, header, median, row, verdict};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-const FLUSHED_KEYS: u64 = 3_000_000;
 const FLOOD_TIME: Duration = Duration::from_secs(10);
 const SLOW_SCRIPT: &str = "
     local ends = os.clock() + 3
     while os.clock() < ends do end
     return redis.call('SET', KEYS[1], 'done')";
 
-pub fn measure(options: &Options, minutes: f64) -> Result<()> {
+pub fn measure_stalls() {
     println!("\n## Stalls, in milliseconds, on six nodes\n");
     header(&["Event", "Median", "Longest", "Target"]);
     let mut six = Cluster::of_six(&[]);
@@ -31,7 +30,10 @@ pub fn measure(options: &Options, minutes: f64) -> Result<()> {
     let losses = Vec::from_iter((0..TRIALS).map(|_| lose_host(&mut six)));
     stalls("A primary and a replica that leads Raft are killed", losses, 1000.0);
     writers.verify(&six);
+}
 
+pub fn measure(options: &Options, minutes: f64, flushed_keys: u64) -> Result<()> {
+    let six = Cluster::of_six(&[]);
     println!("\n## Loads that must cause no failover\n");
     header(&["Load", "Failovers", "Changes to an in-sync set", "Target"]);
     undisturbed(&format!("{minutes} minutes with every core saturated"), &six, || {
@@ -51,9 +53,11 @@ pub fn measure(options: &Options, minutes: f64) -> Result<()> {
         Ok(())
     };
     undisturbed("A script of 3 s", &shard, || call(&["EVAL", SLOW_SCRIPT, "1", "key"]))?;
-    Load::new(Shape { keys: FLUSHED_KEYS, ..shape }, Operation::Set, FILL_PIPELINE)
+    Load::new(Shape { keys: flushed_keys, ..shape }, Operation::Set, FILL_PIPELINE)
         .fill(primary.port())?;
-    undisturbed("FLUSHALL of 3M keys", &shard, || call(&["FLUSHALL", "SYNC"]))?;
+    undisturbed(&format!("FLUSHALL of {flushed_keys} keys"), &shard, || {
+        call(&["FLUSHALL", "SYNC"])
+    })?;
     undisturbed("A flood of PUBLISH, with a subscriber on each node", &shard, || {
         let listen = |node: usize| {
             let mut client = shard.nodes[node].client();
