@@ -1,9 +1,10 @@
 //! Running one command: lock its slots, check that this node may serve them, call the handler, log.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotraft_cluster::{Access, Offset, Tenure};
+use slotraft_cluster::{Access, Offset, Summary, Tenure};
 use slotraft_proto::slot::Slot;
 use slotraft_proto::time::UnixMillis;
 use tokio::sync::oneshot;
@@ -46,6 +47,8 @@ pub(super) struct Round<'a> {
     /// The offset that the round's replies wait for.
     pub depends_on: Offset,
     pub appended: bool,
+    /// It has read a follower's data, which unlike a replica's is ahead of its commits.
+    pub has_read_ahead: Cell<bool>,
 }
 
 /// Why a command has not been answered.
@@ -224,17 +227,11 @@ impl<'a> Round<'a> {
             Access::Primary(epoch) if self.leased && epoch == self.tenure.epoch() => {
                 Mode::Primary(&server.shard)
             }
-            // A lone server is out of office while its disk has failed.
-            Access::Replica if writes && server.cluster.is_none() && !server.shard.is_mirror() => {
-                return Err(DISK_FAILED.into());
-            }
+            Access::Replica if server.cluster.is_none() => self.admit_alone(writes)?,
             Access::Replica if !client.accepts_lag && self.config.is_in_group() => {
                 return Err(Stop::Unavailable(None));
             }
-            Access::Replica if writes && (keys.is_empty() || server.cluster.is_none()) => {
-                return Err(READ_ONLY.into());
-            }
-            Access::Replica if server.cluster.is_none() => Mode::Replica,
+            Access::Replica if keys.is_empty() && writes => return Err(READ_ONLY.into()),
             Access::Replica if !writes && (keys.is_empty() || client.accepts_lag) => Mode::Replica,
             _ => return Err(Stop::Unavailable(keys.first().map(|key| key.slot))),
         };
@@ -246,6 +243,24 @@ impl<'a> Round<'a> {
             return Err(SAVE_FAILED.into());
         }
         Ok(self.context(mode))
+    }
+
+    /// A lone server is read-only while it follows another, and while its disk has failed.
+    fn admit_alone(&self, writes: bool) -> Result<Mode<'a>, Stop> {
+        let (shard, is_over) = (&self.server.shard, self.tenure.is_over());
+        if writes {
+            return Err(if is_over && !shard.is_mirror() { DISK_FAILED } else { READ_ONLY }.into());
+        } else if !is_over {
+            self.has_read_ahead.set(true);
+        } else if !shard.tenure().is_over() {
+            return Err(Stop::Unavailable(None));
+        } else if let Summary { applied, committed, loading, .. } = shard.summary()
+            && (loading || applied > committed)
+        {
+            // What a failed disk left uncommitted has yet to be undone.
+            return Err(Stop::Unavailable(None));
+        }
+        Ok(Mode::Replica)
     }
 
     #[inline(always)]

@@ -70,6 +70,7 @@ impl Connection {
             journal,
             depends_on,
             appended: false,
+            has_read_ahead: false.into(),
         };
         let mut watch = Stopwatch { since: Instant::now(), unnoted: 0 };
         let allows_runs = server.diagnostics.allows_runs(config) && self.resumed.is_none();
@@ -124,9 +125,8 @@ impl Connection {
                 break;
             }
         }
-        let Round { mut depends_on, appended, journal, .. } = round;
-        if server.shard.is_mirror() {
-            // Unlike a replica's, its data is ahead of its commits.
+        let Round { mut depends_on, appended, journal, has_read_ahead, .. } = round;
+        if has_read_ahead.get() {
             depends_on = depends_on.max(server.shard.end());
         }
         if !journal.posts.is_empty() {

@@ -1,6 +1,7 @@
 //! Redis's replication protocol, both ways. The `random` suites also send every family of commands
 //! through it, and `access` has its passwords and TLS.
 
+mod disks;
 mod feeding;
 mod scripted;
 mod sources;
