@@ -4,6 +4,7 @@
 //! state machines without I/O (`topology`, `detector`, `replication`), which `sim` runs under faults
 //! and `shard` and `control` run for real.
 
+mod accept;
 mod bus;
 mod clock;
 mod codec;
@@ -31,6 +32,7 @@ mod sim;
 mod store;
 mod topology;
 
+pub use accept::next_connection;
 pub use bus::{
     Connection as PeerStream, Credentials, Guard, Reader as PeerReader, Secret, frame,
     is_same_machine,

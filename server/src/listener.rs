@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use slotraft_cluster::next_connection;
 use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::UnixListener;
 
@@ -29,8 +30,6 @@ const FULL: &str = "-ERR max number of clients reached\r\n";
 const RESERVED_FILES: u64 = 128;
 /// Linux refuses a longer time.
 const MAX_KEEPALIVE: Duration = Duration::from_secs(32_767);
-/// How long to pause after a failed accept, which usually means no file descriptor is free.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Sockets that have their addresses but refuse connections, so that while the data loads, clients and
 /// peers turn elsewhere instead of waiting.
@@ -178,16 +177,9 @@ impl Listener {
 
 async fn accept_clients(listener: Listener, server: Arc<Server>, workers: Vec<Arc<Worker>>) {
     loop {
-        match listener.accept().await {
-            Ok(arrival) => {
-                if let Err(error) = arrival.and_then(|it| admit(it, &server, &workers)) {
-                    tracing::debug!("Lost a client while accepting it: {error}");
-                }
-            }
-            Err(error) => {
-                tracing::warn!("Cannot accept a client: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+        let arrival = next_connection("a client", || listener.accept()).await;
+        if let Err(error) = arrival.and_then(|it| admit(it, &server, &workers)) {
+            tracing::debug!("Lost a client while accepting it: {error}");
         }
     }
 }

@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use super::Cluster;
+use crate::accept::next_connection;
 use crate::bus::{Connection, Hello, Purpose};
 use crate::ids::NodeId;
 use crate::raft::Group;
@@ -21,8 +22,6 @@ use crate::topology::Change;
 /// A connection that has nothing to ask for this long is closed, in case its other end is gone.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long to pause after a failed accept, which usually means no file descriptor is free.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
@@ -51,20 +50,13 @@ impl Cluster {
 
     pub(super) async fn accept_peers(self: Arc<Self>, listener: TcpListener) {
         loop {
-            match listener.accept().await {
-                Ok((stream, address)) => {
-                    let cluster = self.clone();
-                    tokio::spawn(async move {
-                        if let Err(error) = cluster.serve(stream, address).await {
-                            tracing::debug!("Closed the bus connection of {address}: {error}");
-                        }
-                    });
+            let (stream, address) = next_connection("a peer", || listener.accept()).await;
+            let cluster = self.clone();
+            tokio::spawn(async move {
+                if let Err(error) = cluster.serve(stream, address).await {
+                    tracing::debug!("Closed the bus connection of {address}: {error}");
                 }
-                Err(error) => {
-                    tracing::warn!("Cannot accept a peer: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
+            });
         }
     }
 

@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use slotraft_cluster::next_connection;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
@@ -31,8 +32,6 @@ const MAX_HEAD: usize = 16 << 10;
 /// A connection is closed if its request's head takes this long, or the whole exchange that long.
 const HEAD_TIME: Duration = Duration::from_secs(3);
 const EXCHANGE_TIME: Duration = Duration::from_secs(10);
-/// How long to pause after a failed accept, which usually means no file descriptor is free.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -61,10 +60,7 @@ pub fn start(listeners: Vec<std::net::TcpListener>, site: Site) -> io::Result<()
 
 async fn accept(listener: TcpListener, site: Arc<Site>) {
     loop {
-        let Ok((socket, peer)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let (socket, peer) = next_connection("a metrics client", || listener.accept()).await;
         let is_admitted = admits(&site.settings.current(), peer);
         if let Ok(seat) = (if is_admitted { &ADMITTED } else { &STRANGERS }).try_acquire() {
             let site = is_admitted.then(|| site.clone());
