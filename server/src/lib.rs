@@ -23,7 +23,7 @@ mod metrics;
 mod migrate;
 mod monitoring;
 mod persistence;
-pub mod psync;
+mod psync;
 mod pubsub;
 mod scripting;
 mod sentinel;

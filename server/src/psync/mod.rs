@@ -11,5 +11,5 @@ mod link;
 mod payload;
 
 pub use follow::{Following, Phase, Status};
-pub use followers::{Feed, Followers, Seat, Stage, Wishes};
+pub use followers::{Feed, Followers, Stage, Wishes};
 pub use link::{Change, Link, Position, Start, SyncError};
