@@ -1,6 +1,7 @@
 //! Short runs of `scripts/chaos`, and the proof that its checks can fail.
 
 use std::process::Command;
+use std::sync::Mutex;
 
 use slotraft_tests::tools;
 
@@ -9,6 +10,9 @@ const UNFIT: i32 = 77;
 
 /// Returns the report, unless the test is skipped. A run that ends otherwise than it must keeps its files.
 fn chaos(arguments: &str, must_pass: bool) -> Option<String> {
+    // Several clusters at once would starve each other on a small machine.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let mut dir = tempfile::TempDir::with_prefix("slotraft-chaos-").unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_chaos"));
     // A test asserts no timing, so a shard has until it counts as stuck.
@@ -34,9 +38,14 @@ fn passes(arguments: &str) {
     }
 }
 
-/// A run ends with its first wrong answer. That is nearly always in the first round or two.
+/// A run ends with its first wrong answer. This seed's first round cuts a primary off for long enough.
 fn gives_a_wrong_answer(arguments: &str) {
-    let Some(report) = chaos(&format!("{arguments} --rounds 30"), false) else { return };
+    let Some(report) = chaos(
+        &format!("{arguments} --seed 4 --persistence always --only isolate --rounds 30"),
+        false,
+    ) else {
+        return;
+    };
     assert!(report.contains("is not linearizable"), "{report}");
 }
 
@@ -58,12 +67,12 @@ fn two_copies_in_memory_take_no_reply_back() {
 #[test]
 fn the_checker_fails_redis_cluster() {
     if tools::redis_server().is_some() {
-        gives_a_wrong_answer("--redis --seed 0 --only isolate");
+        gives_a_wrong_answer("--redis");
     }
 }
 
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only a debug build can break a rule")]
 fn the_checker_fails_a_primary_that_answers_without_a_lease() {
-    gives_a_wrong_answer("--break R6 --seed 0 --only isolate --no-operator");
+    gives_a_wrong_answer("--break R6 --no-operator");
 }
