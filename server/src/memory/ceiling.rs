@@ -1,7 +1,7 @@
 //! How much memory the system lets this process have, so that the server refuses before it is killed.
 //!
-//! Writes stop at seven eighths of it. That leaves room for the replies to reads, which stop at fifteen
-//! sixteenths. The rest is for what is not counted: code, stacks and the allocator's gaps.
+//! Writes stop at seven eighths of what is usable. That leaves room for the replies to reads, which stop at
+//! fifteen sixteenths. The rest is for the allocator's gaps, which are not counted.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,9 +10,14 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{purge, system_total, used};
 
+/// What even an empty server takes without counting it: stacks, and huge pages that are partly used.
+const OVERHEAD: usize = 32 << 20;
+
 static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
-/// Since the last purge. The allocator may still hold all of it.
+/// Lately, so that the allocator may still hold all of it.
 static FREED: AtomicUsize = AtomicUsize::new(0);
+/// What that was at the last measuring. By the next, a second later, the allocator has given it back.
+static FREED_EARLIER: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
 pub fn ceiling() -> usize {
@@ -28,6 +33,14 @@ pub fn measure_ceiling() {
     let limits =
         stated.chain(system_total()).chain(group_limit(&groups, "/sys/fs/cgroup".as_ref()));
     CEILING.store(limits.min().unwrap_or(usize::MAX), Relaxed);
+    forget_freed(FREED_EARLIER.load(Relaxed));
+    FREED_EARLIER.store(FREED.load(Relaxed), Relaxed);
+}
+
+fn forget_freed(size: usize) {
+    for count in [&FREED, &FREED_EARLIER] {
+        count.update(Relaxed, Relaxed, |freed| freed.saturating_sub(size));
+    }
 }
 
 /// The lowest limit on the process's control group and those above it, in version 1 or 2.
@@ -49,12 +62,17 @@ fn group_limit(memberships: &str, root: &Path) -> Option<usize> {
 
 #[inline]
 pub fn has_room_for_data(size: usize) -> bool {
-    used().saturating_add(size) <= ceiling() / 8 * 7
+    used().saturating_add(size) <= usable() / 8 * 7
+}
+
+#[inline]
+fn usable() -> usize {
+    ceiling() - OVERHEAD.min(ceiling() / 2)
 }
 
 /// How much may be in use, with clients' buffers.
 pub fn most_with_buffers() -> usize {
-    ceiling() / 16 * 15
+    usable() / 16 * 15
 }
 
 pub fn has_room_for_buffer(size: usize) -> bool {
@@ -68,9 +86,10 @@ pub(super) fn note_freed(size: usize) {
 /// The allocator keeps freed pages for a second, and the system counts them. If they and `size` more could
 /// come near the ceiling, they go back now.
 pub(super) fn make_way(size: usize) {
-    let freed = FREED.load(Relaxed);
-    if freed > ceiling() / 64 && !has_room_for_data(freed.saturating_add(size)) {
-        FREED.store(0, Relaxed);
+    let (freed, step) = (FREED.load(Relaxed), ceiling() / 64);
+    if freed > step && !has_room_for_data(freed.saturating_add(size)) {
+        // A purge passes over an arena that jemalloc's own thread is at, so it is repeated as use grows.
+        forget_freed(step);
         let _ = purge();
     }
 }
