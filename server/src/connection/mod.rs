@@ -40,7 +40,7 @@ use wire::Wire;
 /// With this much unsent, commands wait for the client to read. Its requests are still taken in, up to
 /// `client-query-buffer-limit`, because many clients send a whole pipeline before they read any reply.
 const MAX_UNSENT: usize = 64 << 20;
-/// A worker with more connections than this lets none keep large buffers while it is idle.
+/// A worker with more connections than this lets none keep buffers while it is idle.
 const CROWD: usize = 256;
 const FEW_KEYS: usize = 8;
 const CONTENDED_PAUSE: Duration = Duration::from_millis(1);
@@ -140,10 +140,11 @@ impl Connection {
             wire.collect_mail()?;
             wire.takes_mail = false;
             let has_read = poll_fn(|context| {
-                if wire.poll_flush(context)?.is_ready() && is_crowded {
+                let _ = wire.poll_flush(context)?;
+                let read = wire.poll_read(context, self.config.0.client_query_buffer_limit)?;
+                if is_crowded {
                     wire.shed_buffers();
                 }
-                let read = wire.poll_read(context, self.config.0.client_query_buffer_limit)?;
                 match read.is_ready() || mailbox.has_news() {
                     true => Poll::Ready(io::Result::Ok(read.is_ready())),
                     false => Poll::Pending,

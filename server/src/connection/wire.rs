@@ -202,10 +202,10 @@ impl Wire {
         self.handle.traffic.buffers.store(size, Relaxed);
     }
 
-    /// Gives back the buffers that are empty, and larger than most requests and replies need.
+    /// Gives back the buffers that are empty.
     pub fn shed_buffers(&mut self) {
         for buffer in [&mut self.input, &mut self.output] {
-            if buffer.is_empty() && buffer.capacity() > READ_SIZE {
+            if buffer.is_empty() {
                 *buffer = Vec::new();
             }
         }
