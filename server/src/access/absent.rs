@@ -3,7 +3,7 @@
 
 const ABSENT: &str = "\
     arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget \
-    armset arnext arop arring arscan arseek arset cluster|syncslots failover hotkeys hotkeys|get \
+    armset arnext arop arring arscan arseek arset cluster|syncslots hotkeys hotkeys|get \
     hotkeys|help hotkeys|reset hotkeys|start hotkeys|stop module module|help module|list \
     module|load module|loadex module|unload pfdebug pfselftest \
     trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem \

@@ -31,6 +31,7 @@ const LOADING_BEAT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Following {
+    pub failover: super::failover::Failover,
     state: Mutex<State>,
     changed: Condvar,
     /// Held while the source's changes are applied, so that none follows `REPLICAOF NO ONE`.
@@ -179,7 +180,7 @@ impl Session<'_> {
         let (source, config) = (&status.source, self.server.settings.current());
         ensure!(!self.server.shard.tenure().is_over(), CANNOT_LOG);
         let port = if config.tls_replication { config.tls_port } else { config.port };
-        let mut link = Link::new(self.log_in(source, &config)?, port, config.repl_timeout)?;
+        let mut link = Link::new(log_in(self.server, source, &config)?, port, config.repl_timeout)?;
         self.state()?.socket = Some(link.socket()?);
         match link.start(status.position.as_ref())? {
             Start::Full => self.load(&mut link)?,
@@ -198,19 +199,6 @@ impl Session<'_> {
             let changes = link.read()?;
             self.apply(changes, &mut link)?;
         }
-    }
-
-    fn log_in(&self, source: &Endpoint, config: &Config) -> anyhow::Result<Client> {
-        let mut client = Client::dial(source, self.server.access.tls().source.as_ref())?;
-        let (user, password) = (&*config.masteruser, &*config.masterauth);
-        if !password.is_empty() {
-            let words = ["AUTH", user, password].into_iter().filter(|word| !word.is_empty());
-            // An error about an unknown command quotes its arguments.
-            let hide =
-                |error: anyhow::Error| anyhow!("{}", error.to_string().replace(password, "*"));
-            client.ask(&Vec::from_iter(words)).map_err(hide).context("cannot log in")?;
-        }
-        Ok(client)
     }
 
     /// Fails once there has been another `REPLICAOF`.
@@ -326,4 +314,20 @@ impl<R: Read> Read for Tee<R> {
         let copied = read.and_then(|size| self.copy.write_all(&out[..size]).map(|()| size));
         copied.map_err(|error| io::Error::other(self.failure.insert(error).to_string()))
     }
+}
+
+pub(super) fn log_in(
+    server: &Server,
+    source: &Endpoint,
+    config: &Config,
+) -> anyhow::Result<Client> {
+    let mut client = Client::dial(source, server.access.tls().source.as_ref())?;
+    let (user, password) = (&*config.masteruser, &*config.masterauth);
+    if !password.is_empty() {
+        let words = ["AUTH", user, password].into_iter().filter(|word| !word.is_empty());
+        // An error about an unknown command quotes its arguments.
+        let hide = |error: anyhow::Error| anyhow!("{}", error.to_string().replace(password, "*"));
+        client.ask(&Vec::from_iter(words)).map_err(hide).context("cannot log in")?;
+    }
+    Ok(client)
 }

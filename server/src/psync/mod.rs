@@ -5,11 +5,13 @@
 //! `connection::feed` are the primary's end.
 
 mod apply;
+mod failover;
 mod follow;
 mod followers;
 mod link;
 mod payload;
 
+pub use failover::Order;
 pub use follow::{Following, Phase, Status};
 pub use followers::{Feed, Followers, Stage, Wishes};
 pub use link::{Change, Link, Position, Start, SyncError};

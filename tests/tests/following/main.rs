@@ -2,6 +2,7 @@
 //! through it, and `access` has its passwords and TLS.
 
 mod disks;
+mod failover;
 mod feeding;
 mod scripted;
 mod sources;

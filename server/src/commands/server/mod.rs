@@ -3,6 +3,7 @@
 mod command;
 mod config;
 mod debug;
+mod failover;
 mod info;
 mod latency;
 mod memory;
@@ -28,6 +29,7 @@ pub const FAMILY: Family = Family {
         memory::MEMORY,
         module::MODULE,
         replication::ROLE,
+        failover::FAILOVER,
         replication::REPLICAOF,
         replication::SLAVEOF,
         replication::REPLCONF,

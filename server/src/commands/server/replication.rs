@@ -119,6 +119,8 @@ fn replicaof<'a>(client: &'a mut Client, mut args: Args<'a>, reply: Reply<'a>) -
         let server = client.server.clone();
         if server.cluster.is_some() {
             return Err(ONLY_ALONE);
+        } else if server.following.failover.is_under_way() {
+            return Err(CommandError::fixed("ERR REPLICAOF not allowed while failing over."));
         }
         let (host, port) = (args.bytes()?, args.bytes()?);
         let source = parse_source(&String::from_utf8_lossy(host), &String::from_utf8_lossy(port));

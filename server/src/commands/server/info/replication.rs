@@ -35,6 +35,7 @@ pub(super) fn replication(server: &Server, report: &mut Report) {
         report
             .field(format_args!("slave{number}"), format_args!("ip={host},port={port},{progress}"));
     }
+    report.field("master_failover_state", server.following.failover.state());
     report.field("master_replid", server.shard.history_id());
     report.field("master_repl_offset", summary.end.0);
     report.field("repl_backlog_size", server.settings.current().repl_backlog_size);
