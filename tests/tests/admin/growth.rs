@@ -105,3 +105,17 @@ fn start_and_hold(cluster: &Cluster, arguments: &str, source: usize) -> Child {
     }
     run.unwrap()
 }
+
+#[test]
+fn a_seed_that_was_removed_and_knows_no_member_is_passed_over() {
+    let mut cluster = Cluster::form(1, 1, FLAGS);
+    expect(&cluster, "remove @1 --yes", 0, "Removed @1");
+    cluster.nodes[0].kill();
+    wait_until("the node knows that it is out", || {
+        let output = tool(&cluster, "status --seed @1").output().unwrap();
+        String::from_utf8_lossy(&output.stderr).contains("has left its cluster")
+    });
+    cluster.nodes.extend(Cluster::form(1, 0, FLAGS).nodes);
+    let (_, report) = json(&cluster, "status --seed @1,@2");
+    assert_eq!(report["shards"][0]["nodes"][0]["port"], cluster.nodes[2].port());
+}

@@ -48,7 +48,10 @@ impl Session {
             match links.visit(seed) {
                 Ok(view) => {
                     let mut session = Session { links, view };
-                    return session.look().map(drop).map(|()| session);
+                    let Err(error) = session.look() else { return Ok(session) };
+                    // It may have been removed, while a later seed is a member.
+                    failures.push(format!("{error:#}"));
+                    links = session.links;
                 }
                 Err(error) => failures.push(format!("{error:#}")),
             }
